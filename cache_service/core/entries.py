@@ -1,0 +1,72 @@
+"""Stored answers, and whether one may be served."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cache_service.core.documents import Citation, States, check_listed
+from cache_service.core.question import Key, digest
+from cache_service.core.reasons import Reason
+
+MAX_VARIANTS = 256
+"""Answers kept for one question, each with other citations. It bounds the cost of a lookup."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: str
+    key: Key
+    query: str
+    answer: bytes
+    """UTF-8 JSON."""
+    citations: tuple[Citation, ...]
+    epoch: str
+    created: float
+    expires: float
+    embedder: str
+    vector: bytes | None
+    """Little-endian float32 of unit length. None for a question that matches exactly only."""
+
+    @property
+    def variant(self) -> str:
+        """A store replaces the entry that has the same question and variant."""
+        return digest([(citation.document, citation.version) for citation in self.citations])
+
+    @property
+    def size(self) -> int:
+        """The bytes that count towards the tenant's limit."""
+        cited = sum(len(c.document) + len(c.version or "") for c in self.citations)
+        return len(self.query.encode()) + len(self.answer) + len(self.vector or b"") + cited
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """One consistent read of a tenant's part of the ledger."""
+
+    epoch: str
+    """A random secret, made anew whenever the tenant's document states are lost."""
+    clock: int
+    last_purge: int
+    states: States
+    entries: Sequence[Entry]
+    """Newest first."""
+    reported: frozenset[str] = frozenset()
+    """Those of the pairs asked about that feedback has marked wrong."""
+
+
+def refusal(
+    entry: Entry,
+    key: Key,
+    listed: Mapping[str, str | None] | None,
+    snapshot: Snapshot,
+    now: float,
+) -> Reason | None:
+    """Why `entry` is not allowed or not current for this request. No score has a say here."""
+    if entry.key.partition != key.partition or entry.key.audience != key.audience:
+        return Reason.NO_CANDIDATE
+    if listed is not None and (reason := check_listed(entry.citations, listed, snapshot.states)):
+        return reason
+    if entry.epoch != snapshot.epoch or not all(
+        citation.is_current(snapshot.states) for citation in entry.citations
+    ):
+        return Reason.STALE
+    return Reason.EXPIRED if now >= entry.expires else None

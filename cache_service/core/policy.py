@@ -1,0 +1,35 @@
+"""What a tenant has chosen: its rules, and the thresholds that the judge must reach."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cache_service.core.language import base_language
+
+Mode = Literal["semantic", "shadow", "exact"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TenantRules:
+    mode: Mode = "semantic"
+    ttl: float = 86_400
+    default_language: str = "en"
+    languages: tuple[str, ...] = ()
+    require_documents: bool = False
+    personal_guard: bool = True
+    min_confidence: float = 0.0
+    max_entries: int = 100_000
+    max_bytes: int = 1 << 30
+
+
+@dataclass(frozen=True, slots=True)
+class Thresholds:
+    """The least confidence, from 0 to 1, at which a semantic match is served."""
+
+    pooled: float
+    languages: Mapping[str, float] = field(default_factory=dict)
+
+    def of(self, language: str) -> float:
+        return self.languages.get(
+            language, self.languages.get(base_language(language), self.pooled)
+        )

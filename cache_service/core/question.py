@@ -1,0 +1,73 @@
+"""A caller's question, and the one place where its key is built."""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from cache_service.core import limits
+from cache_service.core.text import normalise
+
+DEFAULT_TENANT = "default"
+
+
+def digest(*parts: object) -> str:
+    """A stable 128-bit hash of JSON values. Key order is ignored; field boundaries are not."""
+    canonical = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A question, with everything else that shapes its answer."""
+
+    query: str
+    _: KW_ONLY
+    tenant: str = DEFAULT_TENANT
+    scope: Collection[str] = ()
+    user: str | None = None
+    language: str | None = None
+    context: object = None
+    documents: Mapping[str, str | None] | None = None
+    tools: bool = False
+
+    def __post_init__(self) -> None:
+        limits.check_name("query", self.query, limits.MAX_QUERY_CHARS)
+        limits.check_names("scope", self.scope, limits.MAX_SCOPES)
+        if self.user is not None:
+            limits.check_name("user", self.user)
+        limits.check_json("context", self.context)
+        limits.check_names("documents", self.documents or (), limits.MAX_DOCUMENTS)
+        for version in (self.documents or {}).values():
+            if version is not None:
+                limits.check_name("documents", version)
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    """Whom an answer is for. Purges and restricted keys select by these fields."""
+
+    tenant: str
+    scope: tuple[str, ...]
+    user: str | None
+    language: str
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """Where a question lives. Similarity only ever chooses within one `partition`."""
+
+    audience: Audience
+    partition: str
+    question: str
+    """Equal for two questions exactly when the exact tier matches them."""
+
+
+def key_of(question: Question, language: str) -> Key:
+    scope = tuple(sorted(set(question.scope)))
+    partition = digest(question.tenant, scope, question.user, language, question.context)
+    return Key(
+        Audience(question.tenant, scope, question.user, language),
+        partition,
+        digest(partition, normalise(question.query)),
+    )
