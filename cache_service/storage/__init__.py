@@ -1,0 +1,1 @@
+"""The ledger and index ports, and their adapters."""

@@ -1,0 +1,137 @@
+"""The two storage ports. Adapters hold no rules, and raise UnavailableError when they fail."""
+
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from cache_service.core.documents import States
+from cache_service.core.entries import Entry, Snapshot
+from cache_service.core.feedback import Feedback, Review
+from cache_service.core.policy import TenantRules
+from cache_service.core.purge import Purge
+
+EVENT_LIFETIME = 30 * 86_400
+"""How long an event id is remembered."""
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One question in the index, however many answers it has. No vector means "remove it"."""
+
+    question: str
+    partition: str
+    vector: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    points: Sequence[Point]
+    cursor: str
+
+
+class Ledger(Protocol):
+    """Entries, document states and feedback: the only source of truth."""
+
+    async def read(
+        self,
+        tenant: str,
+        *,
+        questions: Collection[str] = (),
+        documents: Collection[str] = (),
+        pairs: Collection[str] = (),
+    ) -> Snapshot:
+        """The entries of `questions`, with the states of `documents` and of all that they cite."""
+
+    async def get(self, tenant: str, entry_id: str) -> Entry | None: ...
+
+    async def put(self, entry: Entry, seen: Snapshot, rules: TenantRules) -> bool:
+        """Write an entry and evict down to the tenant's limits, least recently used first.
+
+        Returns False, writing nothing, if a purge or a new epoch came after `seen`. A revision
+        needs no such check: an entry that records an outdated generation is never served.
+        """
+
+    async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
+        """Count hits by entry id, and mark those entries as used."""
+
+    async def has_event(self, tenant: str, event_id: str) -> bool: ...
+
+    async def revise(
+        self, tenant: str, states: States, seen: Snapshot, event_id: str | None, now: float
+    ) -> bool:
+        """Write states and tick the clock, durably. False if the clock moved after `seen`."""
+
+    async def delete(self, tenant: str, entry_id: str) -> bool: ...
+
+    async def purge(self, tenant: str, purge: Purge, now: float) -> int:
+        """Erase the entries and reviews covered, and a named user's feedback; tick the clock."""
+
+    async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
+        """The tags of each purge after that clock reading."""
+
+    async def add_feedback(self, feedback: Feedback) -> None:
+        """Keep one row for each pair and audience. Once wrong, a pair stays wrong."""
+
+    async def feedback(self, tenant: str) -> Sequence[Feedback]:
+        """Oldest first."""
+
+    async def add_review(self, review: Review, seen: Snapshot) -> None:
+        """Keep the latest match of each pair and audience, unless a purge came after `seen`."""
+
+    async def reviews(self, tenant: str) -> Sequence[Review]:
+        """Newest first."""
+
+    async def add_counts(self, tenant: str, counts: Mapping[str, int]) -> None:
+        """Add to the tenant's named totals, all or none."""
+
+    async def counts(self, tenant: str) -> Mapping[str, int]: ...
+
+    async def claim(self, tenant: str, name: str, holder: str, seconds: float) -> bool:
+        """Take a name for that long, or renew one's hold on it. False while another holds it."""
+
+    async def release(self, tenant: str, name: str, holder: str) -> None:
+        """Give up a claim, if `holder` still has it."""
+
+    async def sweep(self, now: float, limit: int) -> int:
+        """Reclaim up to `limit` expired or revised entries, and old records. Returns how many."""
+
+    async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
+        """Entries whose vectors another embedder made."""
+
+    async def set_vector(self, entry: Entry, embedder: str, vector: bytes | None) -> None: ...
+
+    async def cursor(self) -> str:
+        """The end of the change feed."""
+
+    def points(self, embedder: str) -> AsyncIterator[Sequence[Point]]:
+        """All of that embedder's vectors, in batches."""
+
+    async def changes(self, cursor: str, embedder: str, limit: int) -> Changes | None:
+        """The present state of questions changed after `cursor`; None if the feed lacks it."""
+
+    async def check(self) -> None:
+        """Raise unless the ledger can be read and written."""
+
+    async def close(self) -> None: ...
+
+
+class Index(Protocol):
+    """Nearest questions within a partition. It can always be rebuilt from the ledger."""
+
+    @property
+    def cursor(self) -> str | None:
+        """How far the index has followed the ledger's feed. None means that it needs a rebuild."""
+
+    async def clear(self) -> None: ...
+
+    async def apply(self, points: Sequence[Point], cursor: str | None) -> None: ...
+
+    async def search(
+        self, partition: str, vector: bytes, limit: int, min_similarity: float
+    ) -> Sequence[str]:
+        """Question keys, nearest first."""
+
+    async def tidy(self) -> None:
+        """Reclaim the space of removed points, if that is worth doing."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,407 @@
+"""The embedded ledger."""
+
+import json
+import secrets
+import sys
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from dataclasses import astuple
+from pathlib import Path
+from sqlite3 import Connection, Row
+from typing import Any
+
+from cachetools import TLRUCache
+
+from cache_service.core.documents import Citation, DocumentState, States
+from cache_service.core.entries import MAX_VARIANTS, Entry, Snapshot
+from cache_service.core.feedback import MAX_REVIEWS, REVIEW_LIFETIME, Feedback, Review, pair_of
+from cache_service.core.lease import LEASE_LIFETIME
+from cache_service.core.policy import TenantRules
+from cache_service.core.purge import Purge, tags_of
+from cache_service.core.question import Audience, Key
+from cache_service.storage.database import Database
+from cache_service.storage.ports import EVENT_LIFETIME, Changes, Point
+
+_FEED_LENGTH = 100_000
+_BATCH = 500
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+_HAS_TAGS = "NOT EXISTS (SELECT 1 FROM json_each(?) WHERE instr(tags, value) = 0)"
+_REVISED = """
+    SELECT c.entry FROM documents d INDEXED BY documents_unswept
+    CROSS JOIN citations c USING (tenant, document)
+    WHERE d.unswept AND (c.generation != d.generation
+        OR (NOT c.is_collection AND d.version IS NOT NULL AND c.version IS NOT d.version))
+"""
+
+
+class SqliteLedger:
+    """Implements `Ledger`."""
+
+    def __init__(self, path: Path) -> None:
+        self._db = Database(path)
+        # One process owns the file, so claims need not outlive it.
+        self._claims = TLRUCache[tuple[str, str], tuple[str, float]](
+            sys.maxsize, ttu=lambda _, claim, now: now + claim[1]
+        )
+
+    async def read(
+        self,
+        tenant: str,
+        *,
+        questions: Collection[str] = (),
+        documents: Collection[str] = (),
+        pairs: Collection[str] = (),
+    ) -> Snapshot:
+        while True:
+            with self._db.reading() as db:
+                if head := _tenant(db, tenant):
+                    entries = _entries(db, tenant, questions)
+                    cited = {c.document for entry in entries for c in entry.citations}
+                    return Snapshot(
+                        head["epoch"],
+                        head["clock"],
+                        head["last_purge"],
+                        _states(db, tenant, {*cited, *documents}),
+                        entries,
+                        _reported(db, tenant, pairs),
+                    )
+            await self._db.write(lambda db: _enrol(db, tenant))
+
+    async def get(self, tenant: str, entry_id: str) -> Entry | None:
+        rows = self._select("SELECT * FROM entries WHERE id = ? AND tenant = ?", entry_id, tenant)
+        return _entry(rows[0]) if rows else None
+
+    async def put(self, entry: Entry, seen: Snapshot, rules: TenantRules) -> bool:
+        def job(db: Connection) -> bool:
+            if not _unpurged(db, entry.key.audience.tenant, seen):
+                return False
+            _evict(db, entry, _insert_entry(db, entry), rules)
+            return True
+
+        return await self._db.write(job)
+
+    async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
+        sql = """UPDATE usage SET used = ?, hits = hits + ?
+                 WHERE entry = (SELECT number FROM entries WHERE id = ? AND tenant = ?)"""
+        rows = [(now, count, entry_id, tenant) for entry_id, count in hits.items()]
+        await self._db.write(lambda db: db.executemany(sql, rows))
+
+    async def has_event(self, tenant: str, event_id: str) -> bool:
+        sql = "SELECT 1 FROM events WHERE tenant = ? AND event_id = ?"
+        return bool(self._select(sql, tenant, event_id))
+
+    async def revise(
+        self, tenant: str, states: States, seen: Snapshot, event_id: str | None, now: float
+    ) -> bool:
+        def job(db: Connection) -> bool:
+            tick = (
+                "UPDATE tenants SET clock = clock + 1 WHERE tenant = ? AND epoch = ? AND clock = ?"
+            )
+            if not db.execute(tick, (tenant, seen.epoch, seen.clock)).rowcount:
+                return False
+            db.executemany(
+                "REPLACE INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
+                [(tenant, name, *astuple(state)) for name, state in states.items()],
+            )
+            if event_id is not None:
+                db.execute("REPLACE INTO events VALUES (?, ?, ?)", (tenant, event_id, now))
+            return True
+
+        return await self._db.write(job, sync=True)
+
+    async def delete(self, tenant: str, entry_id: str) -> bool:
+        sql = "DELETE FROM entries WHERE id = ? AND tenant = ?"
+        return await self._db.write(
+            lambda db: db.execute(sql, (entry_id, tenant)).rowcount > 0, sync=True
+        )
+
+    async def purge(self, tenant: str, purge: Purge, now: float) -> int:
+        tags = _list(purge.tags)
+
+        def job(db: Connection) -> int:
+            def erase(table: str) -> int:
+                sql = f"DELETE FROM {table} WHERE tenant = ? AND {_HAS_TAGS}"
+                return db.execute(sql, (tenant, tags)).rowcount
+
+            _enrol(db, tenant)
+            db.execute(
+                "UPDATE tenants SET clock = clock + 1, last_purge = clock + 1 WHERE tenant = ?",
+                (tenant,),
+            )
+            db.execute(
+                "INSERT INTO purges SELECT tenant, clock, ?, ? FROM tenants WHERE tenant = ?",
+                (tags, now, tenant),
+            )
+            erase("reviews")
+            if purge.user is not None:
+                erase("feedback")
+            return erase("entries")
+
+        purged = await self._db.write(job, sync=True)
+        await self._db.empty_log()
+        return purged
+
+    async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
+        rows = self._select("SELECT tags FROM purges WHERE tenant = ? AND clock > ?", tenant, clock)
+        return [frozenset(json.loads(row["tags"])) for row in rows]
+
+    async def add_feedback(self, feedback: Feedback) -> None:
+        sql = """INSERT INTO feedback VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+                 ON CONFLICT DO UPDATE SET correct = min(correct, excluded.correct)"""
+        row = (*_pair_columns(feedback), *astuple(feedback)[1:])
+        await self._db.write(lambda db: db.execute(sql, row), sync=True)
+
+    async def feedback(self, tenant: str) -> Sequence[Feedback]:
+        return [
+            Feedback(_audience(r), r["stored_query"], r["query"], bool(r["correct"]), r["created"])
+            for r in self._select("SELECT * FROM feedback WHERE tenant = ? ORDER BY rowid", tenant)
+        ]
+
+    async def add_review(self, review: Review, seen: Snapshot) -> None:
+        def job(db: Connection) -> None:
+            if _unpurged(db, review.audience.tenant, seen):
+                db.execute(
+                    "REPLACE INTO reviews VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*_pair_columns(review), *astuple(review)[1:]),
+                )
+
+        await self._db.write(job)
+
+    async def reviews(self, tenant: str) -> Sequence[Review]:
+        sql = "SELECT * FROM reviews WHERE tenant = ? ORDER BY number DESC LIMIT ?"
+        return [
+            Review(
+                _audience(row),
+                row["entry_id"],
+                row["stored_query"],
+                row["query"],
+                row["similarity"],
+                row["confidence"],
+                bool(row["served"]),
+                row["created"],
+            )
+            for row in self._select(sql, tenant, MAX_REVIEWS)
+        ]
+
+    async def add_counts(self, tenant: str, counts: Mapping[str, int]) -> None:
+        sql = """INSERT INTO counts VALUES (?, ?, ?)
+                 ON CONFLICT DO UPDATE SET total = total + excluded.total"""
+        rows = [(tenant, name, count) for name, count in counts.items()]
+        await self._db.write(lambda db: db.executemany(sql, rows))
+
+    async def counts(self, tenant: str) -> Mapping[str, int]:
+        rows = self._select("SELECT name, total FROM counts WHERE tenant = ?", tenant)
+        return {row["name"]: row["total"] for row in rows}
+
+    async def claim(self, tenant: str, name: str, holder: str, seconds: float) -> bool:
+        if self._claims.get((tenant, name), (holder, 0))[0] != holder:
+            return False
+        self._claims[tenant, name] = holder, seconds
+        return True
+
+    async def release(self, tenant: str, name: str, holder: str) -> None:
+        if self._claims.get((tenant, name), (None, 0))[0] == holder:
+            self._claims.pop((tenant, name), None)
+
+    async def sweep(self, now: float, limit: int) -> int:
+        def job(db: Connection) -> int:
+            expired = "SELECT number FROM entries WHERE expires <= ?"
+            dead = db.execute(f"{expired} UNION ALL {_REVISED} LIMIT ?", (now, limit)).fetchall()
+            sql = f"DELETE FROM entries WHERE number {_IN_LIST}"
+            swept = db.execute(sql, (_list(row[0] for row in dead),)).rowcount
+            if len(dead) < limit:
+                db.execute("UPDATE documents SET unswept = 0 WHERE unswept")
+                _forget_old_records(db, now)
+            return swept
+
+        return await self._db.write(job)
+
+    async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
+        # Two ranges use the index, where != would scan the table.
+        sql = "SELECT * FROM entries WHERE embedder < ?1 OR embedder > ?1 LIMIT ?2"
+        return [_entry(row) for row in self._select(sql, embedder, limit)]
+
+    async def set_vector(self, entry: Entry, embedder: str, vector: bytes | None) -> None:
+        sql = "UPDATE entries SET embedder = ?, vector = ? WHERE id = ?"
+        await self._db.write(lambda db: db.execute(sql, (embedder, vector, entry.id)))
+
+    async def cursor(self) -> str:
+        return _cursor(self._select("SELECT * FROM feed ORDER BY seq DESC LIMIT 1")[0])
+
+    async def points(self, embedder: str) -> AsyncIterator[Sequence[Point]]:
+        sql = """SELECT number, question, partition, vector FROM entries
+                 WHERE embedder = ? AND number > ? AND vector IS NOT NULL ORDER BY number LIMIT ?"""
+        last = 0
+        while rows := self._select(sql, embedder, last, _BATCH):
+            last = rows[-1]["number"]
+            yield [_point(row) for row in rows]
+
+    async def changes(self, cursor: str, embedder: str, limit: int) -> Changes | None:
+        with self._db.reading() as db:
+            sql = "SELECT * FROM feed WHERE seq >= ? ORDER BY seq LIMIT ?"
+            feed = db.execute(sql, (cursor.partition(":")[0], limit + 1)).fetchall()
+            if not feed or _cursor(feed[0]) != cursor:
+                return None
+            points = {row["question"]: Point(row["question"], "", None) for row in feed[1:]}
+            sql = f"""SELECT question, partition, vector FROM entries
+                      WHERE question {_IN_LIST} AND +embedder = ? AND vector IS NOT NULL"""
+            for row in db.execute(sql, (_list(points), embedder)):
+                points[row["question"]] = _point(row)
+        return Changes(list(points.values()), _cursor(feed[-1]))
+
+    async def check(self) -> None:
+        await self.cursor()
+        if self._db.write_failed:
+            sql = "INSERT INTO feed (question) VALUES (lower(hex(randomblob(16))))"
+            await self._db.write(lambda db: db.execute(sql))
+            self._db.write_failed = False
+
+    async def close(self) -> None:
+        self._db.close()
+
+    def _select(self, sql: str, *parameters: object) -> list[Row]:
+        with self._db.reading() as db:
+            return db.execute(sql, parameters).fetchall()
+
+
+def _list(values: Iterable[object]) -> str:
+    return json.dumps(list(values))
+
+
+def _tenant(db: Connection, tenant: str) -> Any:
+    return db.execute("SELECT * FROM tenants WHERE tenant = ?", (tenant,)).fetchone()
+
+
+def _enrol(db: Connection, tenant: str) -> None:
+    sql = "INSERT OR IGNORE INTO tenants (tenant, epoch) VALUES (?, ?)"
+    db.execute(sql, (tenant, secrets.token_hex(16)))
+
+
+def _unpurged(db: Connection, tenant: str, seen: Snapshot) -> bool:
+    head = _tenant(db, tenant)
+    return bool(head) and (head["epoch"], head["last_purge"]) == (seen.epoch, seen.last_purge)
+
+
+def _entries(db: Connection, tenant: str, questions: Collection[str]) -> list[Entry]:
+    # The plus keeps the planner off the tenant's index, which would read all of its entries.
+    sql = f"SELECT * FROM entries WHERE question {_IN_LIST} AND +tenant = ? ORDER BY number DESC"
+    return [_entry(row) for row in db.execute(sql, (_list(questions), tenant))] if questions else []
+
+
+def _states(db: Connection, tenant: str, names: Collection[str]) -> States:
+    sql = f"SELECT * FROM documents WHERE tenant = ? AND document {_IN_LIST}"
+    return {
+        row["document"]: DocumentState(
+            row["version"],
+            row["generation"],
+            row["changed"],
+            bool(row["deleted"]),
+            row["timestamp"],
+            bool(row["is_collection"]),
+            row["member_of"],
+        )
+        for row in (db.execute(sql, (tenant, _list(names))) if names else ())
+    }
+
+
+def _reported(db: Connection, tenant: str, pairs: Collection[str]) -> frozenset[str]:
+    sql = f"SELECT pair FROM feedback WHERE tenant = ? AND pair {_IN_LIST} AND NOT correct"
+    return frozenset(row[0] for row in (db.execute(sql, (tenant, _list(pairs))) if pairs else ()))
+
+
+def _insert_entry(db: Connection, entry: Entry) -> int | None:
+    audience, question = entry.key.audience, entry.key.question
+    db.execute("DELETE FROM entries WHERE question = ? AND variant = ?", (question, entry.variant))
+    columns = {
+        "id": entry.id,
+        "partition": entry.key.partition,
+        "question": question,
+        "variant": entry.variant,
+        "tenant": audience.tenant,
+        "audience": _list(astuple(audience)),
+        "tags": _list(tags_of(audience, entry.citations)),
+        "citations": _list(map(astuple, entry.citations)),
+        "epoch": entry.epoch,
+        "created": entry.created,
+        "expires": entry.expires,
+        "size": entry.size,
+        "embedder": entry.embedder,
+        "vector": entry.vector,
+        "query": entry.query,
+        "answer": entry.answer,
+    }
+    sql = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+    number = db.execute(sql, tuple(columns.values())).lastrowid
+    db.executemany(
+        "INSERT INTO citations VALUES (?, ?, ?, ?, ?, ?)",
+        [(number, audience.tenant, *astuple(citation)) for citation in entry.citations],
+    )
+    return number
+
+
+def _evict(db: Connection, entry: Entry, number: int | None, rules: TenantRules) -> None:
+    tenant = entry.key.audience.tenant
+    db.execute(
+        """DELETE FROM entries WHERE number IN (
+               SELECT number FROM entries WHERE question = ?
+               ORDER BY number DESC LIMIT -1 OFFSET ?)""",
+        (entry.key.question, MAX_VARIANTS),
+    )
+    while True:
+        head = _tenant(db, tenant)
+        if head["entries"] <= rules.max_entries and head["bytes"] <= rules.max_bytes:
+            return
+        sql = """DELETE FROM entries WHERE number = coalesce(
+                     (SELECT number FROM entries WHERE tenant = ?1 AND expires <= ?2),
+                     (SELECT entry FROM usage WHERE tenant = ?1 AND entry != ?3 ORDER BY used))"""
+        if not db.execute(sql, (tenant, entry.created, number)).rowcount:
+            return
+
+
+def _forget_old_records(db: Connection, now: float) -> None:
+    lifetimes = {"events": EVENT_LIFETIME, "purges": LEASE_LIFETIME, "reviews": REVIEW_LIFETIME}
+    for table, lifetime in lifetimes.items():
+        db.execute(f"DELETE FROM {table} WHERE created < ?", (now - lifetime,))
+    db.execute("DELETE FROM feed WHERE seq <= (SELECT max(seq) FROM feed) - ?", (_FEED_LENGTH,))
+    db.execute(
+        """DELETE FROM reviews WHERE number IN (SELECT number FROM (
+               SELECT number, row_number() OVER (PARTITION BY tenant ORDER BY number DESC) AS place
+               FROM reviews) WHERE place > ?)""",
+        (MAX_REVIEWS,),
+    )
+
+
+def _pair_columns(item: Feedback | Review) -> tuple[str, str, str, str]:
+    return (
+        item.audience.tenant,
+        pair_of(item.stored_query, item.query),
+        _list(astuple(item.audience)),
+        _list(tags_of(item.audience)),
+    )
+
+
+def _audience(row: Row) -> Audience:
+    tenant, scope, user, language = json.loads(row["audience"])
+    return Audience(tenant, tuple(scope), user, language)
+
+
+def _entry(row: Row) -> Entry:
+    return Entry(
+        id=row["id"],
+        key=Key(_audience(row), row["partition"], row["question"]),
+        query=row["query"],
+        answer=row["answer"],
+        citations=tuple(Citation(*fields) for fields in json.loads(row["citations"])),
+        epoch=row["epoch"],
+        created=row["created"],
+        expires=row["expires"],
+        embedder=row["embedder"],
+        vector=row["vector"],
+    )
+
+
+def _point(row: Row) -> Point:
+    return Point(row["question"], row["partition"], row["vector"])
+
+
+def _cursor(row: Row) -> str:
+    return f"{row['seq']}:{row['nonce']}"
