@@ -1,0 +1,1 @@
+"""Embedder, judge, guards and detectors: all that reads a question for its meaning."""

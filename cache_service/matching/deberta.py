@@ -1,0 +1,95 @@
+"""A faster forward pass for DeBERTa-v3 classifiers, over the weights that transformers loaded.
+
+The stock pass projects all 512 relative positions in every layer on every call, which for a
+short pair of questions costs more than the questions do. This one takes only the distances that
+occur, can fold their projections into constants, and computes just the first token in the last
+layer. Its results equal the stock pass's up to rounding.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
+
+
+def is_supported(model: Any) -> bool:
+    config = model.config
+    return (
+        config.model_type == "deberta-v2"
+        and config.relative_attention
+        and getattr(config, "share_att_key", False)
+        and getattr(config, "position_buckets", 0) > 0
+        and set(config.pos_att_type) == {"c2p", "p2c"}
+        and getattr(config, "conv_kernel_size", 0) == 0
+    )
+
+
+class ShortDeberta(nn.Module):
+    """Classifies sequences of at most `window` tokens."""
+
+    def __init__(self, model: Any, window: int) -> None:
+        super().__init__()
+        self.model = model
+        self.window = window
+        self.heads = model.config.num_attention_heads
+        encoder = model.deberta.encoder
+        span = encoder.position_buckets
+        buckets = make_log_bucket_position(
+            torch.arange(1 - window, window), span, encoder.max_relative_positions
+        )
+        rows = (buckets.long() + span).clamp(0, 2 * span - 1)
+        self.distances = encoder.get_rel_embedding().detach()[rows]
+        self.folded: list[tuple[Tensor, Tensor]] = []
+
+    def fold(self) -> None:
+        """Precompute the projections of all distances. The weights must not change afterwards."""
+        with torch.no_grad():
+            self.folded = [
+                self._project(layer.attention.self, self.distances)
+                for layer in self.model.deberta.encoder.layer
+            ]
+
+    def _project(self, attention: Any, distances: Tensor) -> tuple[Tensor, Tensor]:
+        """Distances as queries and as keys, each shaped (heads, head size, distances)."""
+        shape = (distances.shape[0], self.heads, -1)
+        return (
+            attention.query_proj(distances).view(shape).permute(1, 2, 0).contiguous(),
+            attention.key_proj(distances).view(shape).permute(1, 2, 0).contiguous(),
+        )
+
+    def _split(self, states: Tensor) -> Tensor:
+        return states.view(states.shape[0], states.shape[1], self.heads, -1).transpose(1, 2)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        hidden = self.model.deberta.embeddings(input_ids=input_ids, mask=attention_mask)
+        batch, length = input_ids.shape
+        near = slice(self.window - length, self.window + length - 1)
+        positions = torch.arange(length)
+        distance = positions[:, None] - positions[None, :] + (length - 1)
+        distance = distance.expand(batch, self.heads, length, length)
+        reverse = distance.transpose(2, 3)
+        padding = (1.0 - attention_mask[:, None, None, :].to(hidden.dtype)) * -1e4
+
+        layers = self.model.deberta.encoder.layer
+        for depth, layer in enumerate(layers):
+            attention = layer.attention.self
+            if self.folded:
+                as_query, as_key = (table[:, :, near] for table in self.folded[depth])
+            else:
+                as_query, as_key = self._project(attention, self.distances[near])
+            rows = slice(1) if depth == len(layers) - 1 else slice(None)
+            query = self._split(attention.query_proj(hidden[:, rows]))
+            key = self._split(attention.key_proj(hidden))
+            value = self._split(attention.value_proj(hidden))
+            scores = (
+                query @ key.transpose(2, 3)
+                + (query @ as_key).gather(3, distance[:, :, rows])
+                + (key @ as_query).gather(3, reverse[:, :, :, rows]).transpose(2, 3)
+            )
+            weights = (scores * (3 * attention.attention_head_size) ** -0.5 + padding).softmax(-1)
+            mixed = (weights @ value).transpose(1, 2).flatten(2)
+            hidden = layer.attention.output(mixed, hidden[:, rows])
+            hidden = layer.output(layer.intermediate(hidden), hidden)
+        logits: Tensor = self.model.classifier(self.model.pooler(hidden))
+        return logits

@@ -1,0 +1,103 @@
+"""The models, as the cache calls them: asynchronous, bounded, and remembering their results."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+
+from cache_service.core.question import Audience, digest
+from cache_service.core.reasons import Reason
+from cache_service.matching.guards import veto
+from cache_service.matching.models import Embedder, Judge
+from cache_service.matching.personal import is_personal
+from cache_service.matching.worker import Worker
+
+_READINGS = 10_000
+_VERDICTS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What the embedder makes of one question."""
+
+    vector: bytes | None
+    """None for a question that can only match exactly."""
+    personal: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A guard's veto, or else the judge's confidence."""
+
+    veto: Reason | None
+    confidence: float | None = None
+
+
+def similarity(a: bytes, b: bytes) -> float:
+    """The cosine of two unit vectors."""
+    return min(1.0, float(np.frombuffer(a, "<f4") @ np.frombuffer(b, "<f4")))
+
+
+class Matcher:
+    """Results are remembered by tenant and user, so that timing reveals nothing across them."""
+
+    def __init__(self, embedder: Embedder, judge: Judge, *, deadline: float, queue: int) -> None:
+        self.embedder = embedder
+        self.judge = judge
+        self._embedding = Worker("embedder", deadline=deadline, queue=queue)
+        self._judging = Worker("judge", deadline=deadline, queue=queue)
+        self._readings = LRUCache[tuple[str, str | None, str], Reading](_READINGS)
+        self._verdicts = LRUCache[tuple[str, str | None, str], Verdict](_VERDICTS)
+        self._forgettings = 0
+
+    @property
+    def faults(self) -> dict[str, str | None]:
+        return {"embedder": self._embedding.fault, "judge": self._judging.fault}
+
+    async def read(self, audience: Audience, text: str) -> Reading:
+        key, before = (audience.tenant, audience.user, digest(text)), self._forgettings
+        if (reading := self._readings.get(key)) is None:
+            reading = await self._embedding.run(lambda: self._read(text))
+            if before == self._forgettings:
+                self._readings[key] = reading
+        return reading
+
+    async def verify(self, audience: Audience, stored: str, query: str) -> Verdict:
+        key = (audience.tenant, audience.user, digest(stored, query, audience.language))
+        before = self._forgettings
+        if (verdict := self._verdicts.get(key)) is None:
+            verdict = await self._judging.run(
+                lambda: self._verify(stored, query, audience.language)
+            )
+            if before == self._forgettings:
+                self._verdicts[key] = verdict
+        return verdict
+
+    def _read(self, text: str) -> Reading:
+        vector = self.embedder.embed(text)
+        personal = is_personal(text, vector, self.embedder.manifest.identity)
+        return Reading(None if vector is None else vector.astype("<f4").tobytes(), personal)
+
+    def _verify(self, stored: str, query: str, language: str) -> Verdict:
+        if reason := veto(stored, query, language):
+            return Verdict(reason)
+        confidence = self.judge.confidence(stored, query)
+        return Verdict(Reason.EXACT_ONLY if confidence is None else None, confidence)
+
+    def forget(self, tenant: str, user: str) -> None:
+        """Erase all that is remembered of one user's questions."""
+        self._forgettings += 1
+        memories: tuple[LRUCache[Any, Any], ...] = (self._readings, self._verdicts)
+        for memory in memories:
+            for key in [key for key in memory if key[:2] == (tenant, user)]:
+                del memory[key]
+
+    async def probe(self) -> None:
+        """Run both models once. That warms them, and clears a fault that has passed."""
+        await self._embedding.run(lambda: self._read("Is it on?"))
+        await self._judging.run(lambda: self._verify("Is it on?", "Is this on?", "en"))
+
+    def close(self) -> None:
+        self._embedding.close()
+        self._judging.close()

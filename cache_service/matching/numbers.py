@@ -1,0 +1,53 @@
+"""The numbers in a question, whether written in digits or in words."""
+
+import re
+import warnings
+from decimal import Decimal
+
+import cn2an
+from text_to_num import alpha2digit
+
+_SPELLED = {"de", "en", "es", "fr", "it", "nl", "pt"}
+_DECIMAL_COMMA = {"de", "es", "fr", "it", "nl", "pt"}
+_SCALES = {
+    **dict.fromkeys(["百", "백"], 100),
+    **dict.fromkeys(["k", "K", "thousand", "mil", "千", "천"], 1_000),
+    **dict.fromkeys(["w", "万", "萬", "만"], 10_000),
+    **dict.fromkeys(["million", "百万", "백만"], 10**6),
+    **dict.fromkeys(["千万", "천만"], 10**7),
+    **dict.fromkeys(["亿", "億", "억"], 10**8),
+    "billion": 10**9,
+}
+_SCALE = "|".join(sorted(_SCALES, key=len, reverse=True))
+_NUMBER = re.compile(
+    rf"((?<![^\s(=])[-−])?(\d+(?:[.,]\d+)*)(?::00)?(?: ?({_SCALE})(?![A-Za-z克米瓦卡]))?"
+)
+_HAN_NUMERAL = re.compile("[零〇一二两兩三四五六七八九十百千]")
+_SIMPLIFIED_NUMERALS = str.maketrans("兩萬億點", "两万亿点")
+
+# cn2an warns of every word that only looks like a number, and quotes the user's text.
+warnings.filterwarnings("ignore", module=r"cn2an\.")
+
+
+def in_digits(text: str, language: str) -> str:
+    """`text` with its number words turned into digits."""
+    if _HAN_NUMERAL.search(text):
+        text = cn2an.transform(text.translate(_SIMPLIFIED_NUMERALS))
+    converted: str = alpha2digit(text, language if language in _SPELLED else "en", threshold=0)
+    return converted
+
+
+def numbers_in(text: str, language: str) -> frozenset[str]:
+    """The values written in digits. They stay text, so that versions 3.1 and 3.10 differ."""
+    group = r"\." if language in _DECIMAL_COMMA else ","
+    values: set[str] = set()
+    for sign, digits, scale in _NUMBER.findall(text):
+        if re.fullmatch(rf"[1-9]\d{{0,2}}({group}\d{{3}})+([.,]\d+)?", digits):
+            digits = re.sub(group, "", digits)
+        if language in _DECIMAL_COMMA and digits.count(",") == 1:
+            digits = digits.replace(",", ".")
+        *listed, last = (re.sub(r"^0(?=\d$)|\.00$", "", part) for part in digits.split(","))
+        if scale and last.count(".") <= 1:
+            last = f"{(Decimal(last) * _SCALES[scale]).normalize():f}"
+        values.update(listed, ["-" + last if sign else last])
+    return frozenset(values)

@@ -1,0 +1,112 @@
+"""Policy files: thresholds for one pair of models, for all tenants or for some."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from cache_service.core.policy import Thresholds
+from cache_service.matching.prepared import FITTED
+
+SHIPPED_POLICY = FITTED / "policy.json"
+UNTUNED = Thresholds(0.99)
+"""For models that nobody has measured: strict, but with no known bound on false hits."""
+
+Confidence = Annotated[float, Field(ge=0, le=1)]
+log = logging.getLogger(__name__)
+
+
+class Tuned(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    pooled: Confidence
+    languages: dict[str, Confidence] = {}
+    basis: dict[str, Any] = {}
+    """How the thresholds were chosen. It is for people; the service does not read it."""
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal[1] = 1
+    embedder: str
+    judge: str
+    default: Tuned | None = None
+    tenants: dict[str, Tuned] = {}
+
+    @classmethod
+    def read(cls, path: Path) -> "Policy":
+        return cls.model_validate_json(path.read_bytes())
+
+    def write(self, path: Path) -> None:
+        """Replace the file in one step, so that a running service never reads half of it."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.{os.getpid()}")
+        partial.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        partial.replace(path)
+
+
+class Policies:
+    """The thresholds in force: the tenant's, else the policy file's default, else the shipped."""
+
+    def __init__(self, path: Path, *, embedder: str, judge: str) -> None:
+        self._path = path
+        self._models = (embedder, judge)
+        shipped = Policy.read(SHIPPED_POLICY)
+        self._shipped = shipped.default if self._fits(shipped) else None
+        self._policy: Policy | None = None
+        self._seen: object = None
+        self._problem: str | None = None
+        self.refresh()
+
+    def _fits(self, policy: Policy) -> bool:
+        return (policy.embedder, policy.judge) == self._models
+
+    def _tuned(self, tenant: str | None) -> Tuned | None:
+        own = self._policy and (self._policy.tenants.get(tenant or "") or self._policy.default)
+        return own or self._shipped
+
+    def thresholds(self, tenant: str | None) -> Thresholds:
+        tuned = self._tuned(tenant)
+        return Thresholds(tuned.pooled, tuned.languages) if tuned else UNTUNED
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [self._problem] if self._problem else []
+        if self._tuned(None) is None:
+            found.append(
+                "These models need tuning: the shipped thresholds were chosen for others, so a "
+                f"confidence of {UNTUNED.pooled} is required meanwhile. Run `cache-service tune "
+                "--max-false-hits 0.02` with the same --config and --data-dir."
+            )
+        return found
+
+    def refresh(self) -> None:
+        """Pick up a changed file. A bad one leaves the last good thresholds in force."""
+        try:
+            stat = self._path.stat()
+            if (seen := (stat.st_mtime_ns, stat.st_size, stat.st_ino)) == self._seen:
+                return
+            self._seen = seen
+            policy = Policy.read(self._path)
+        except FileNotFoundError:
+            self._policy = self._seen = self._problem = None
+        except OSError as error:
+            self._report(f"cannot be read ({error.strerror})")
+        except ValidationError as error:
+            first = error.errors()[0]
+            self._report(f"is invalid at {'.'.join(map(str, first['loc']))!r}: {first['msg']}")
+        else:
+            if self._fits(policy):
+                self._policy, self._problem = policy, None
+                log.info("Using the thresholds in %s", self._path)
+            else:
+                self._report("was tuned for other models; run `cache-service tune` again")
+
+    def _report(self, problem: str) -> None:
+        message = f"The policy file {self._path.name} is ignored: it {problem}."
+        if message != self._problem:
+            log.warning(message)
+        self._problem = message
