@@ -1,0 +1,87 @@
+"""Who is calling. The tenant comes from the key alone."""
+
+import hashlib
+import ipaddress
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import get_args
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException, Request
+
+from cache_service.core.question import DEFAULT_TENANT
+from cache_service.settings.root import Settings
+from cache_service.settings.tenants import Role
+
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key")
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """None for `scopes` or `backends` means any."""
+
+    tenant: str
+    roles: frozenset[Role] = frozenset(get_args(Role))
+    scopes: frozenset[str] | None = None
+    backends: frozenset[str] | None = None
+
+    def may_use(self, scope: Collection[str] | None) -> bool:
+        """The unscoped partition is not among the scopes that a restricted key lists."""
+        return self.scopes is None or (bool(scope) and self.scopes.issuperset(scope or ()))
+
+    def require_scope(self, scope: Collection[str] | None) -> None:
+        if not self.may_use(scope):
+            allowed = ", ".join(sorted(self.scopes or ()))
+            raise HTTPException(403, f"scope: this key must name one or more of: {allowed}")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _fingerprint(key: str) -> bytes:
+    """Keys are found by hash, so that the time a comparison takes says nothing about them."""
+    return hashlib.sha256(key.encode()).digest()
+
+
+class Keyring:
+    def __init__(self, settings: Settings) -> None:
+        self._keyless = settings.keyless
+        self._callers: dict[bytes, Caller] = {}
+        for name, tenant in settings.tenants.items():
+            for key in tenant.api_keys:
+                self._callers[_fingerprint(key.get_secret_value())] = Caller(name)
+            for limited in tenant.restricted_keys:
+                caller = Caller(name, limited.roles, limited.scopes, limited.backends)
+                self._callers[_fingerprint(limited.key.get_secret_value())] = caller
+
+    def caller(self, request: Request, role: Role) -> Caller:
+        if self._keyless:
+            _refuse_other_sites(request)
+            return Caller(DEFAULT_TENANT)
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        offered = [token.strip()] if scheme.lower() == "bearer" else []
+        offered += [request.headers[name] for name in _KEY_HEADERS if name in request.headers]
+        caller = self._callers.get(_fingerprint(offered[0])) if offered else None
+        if caller is None:
+            cause = "The API key is not valid." if offered else "An API key is required."
+            raise HTTPException(
+                401, f"{cause} Send Authorization: Bearer <key>.", {"WWW-Authenticate": "Bearer"}
+            )
+        if role not in caller.roles:
+            raise HTTPException(403, f"This key lacks the role {role!r}.")
+        return caller
+
+
+def _refuse_other_sites(request: Request) -> None:
+    """With no key, any web page open on this machine could otherwise post answers to the cache."""
+    if (origin := request.headers.get("origin")) is None:
+        return
+    with suppress(ValueError):
+        if is_loopback(urlsplit(origin).hostname or ""):
+            return
+    raise HTTPException(403, "Origin: pages on other sites need a tenant with an API key.")

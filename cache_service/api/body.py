@@ -1,0 +1,66 @@
+"""Request bodies: read within a size limit, and parsed as strict JSON."""
+
+from typing import Any, TypeVar
+
+from fastapi import HTTPException, Request
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+
+from cache_service.api.problems import invalid
+from cache_service.core.limits import MAX_DEPTH
+
+M = TypeVar("M", bound=BaseModel)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """The raw body. One that is too large is refused before the rest of it is read."""
+    too_large = HTTPException(413, f"The body is larger than the limit of {limit} bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "The connection closed before the body was complete.") from None
+    return bytes(body)
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        cause = str(error)
+        if "recursion limit" in cause:
+            cause = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+        elif "hex escape" in cause or "surrogate" in cause:
+            cause = f"it has a lone surrogate or a cut \\u escape ({cause})"
+        raise HTTPException(400, f"The body is not valid UTF-8 JSON: {cause}.") from None
+
+
+def parse(model: type[M], body: bytes) -> M:
+    try:
+        return model.model_validate(parse_json(body) if body.strip() else {})
+    except ValidationError as error:
+        raise invalid(error.errors(include_input=False, include_url=False)) from None
+
+
+def described(model: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI request body of a route that parses `model` itself."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return [inlined(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            return inlined(definitions[node["$ref"].rpartition("/")[2]])
+        return {key: inlined(value) for key, value in node.items()}
+
+    content = {"schema": inlined(schema), "example": schema["examples"][0]}
+    return {"requestBody": {"required": True, "content": {"application/json": content}}}

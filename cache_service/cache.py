@@ -1,0 +1,328 @@
+"""The driver: it fetches what the rules in `core` need, and carries out what they decide."""
+
+import asyncio
+import json
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from cache_service.core import limits
+from cache_service.core.documents import (
+    EVERY_DOCUMENT,
+    Change,
+    Revision,
+    States,
+    announce,
+    cite,
+    revised_since,
+    touch,
+)
+from cache_service.core.entries import Entry, Snapshot
+from cache_service.core.errors import InvalidInputError, UnavailableError
+from cache_service.core.feedback import Feedback, Review
+from cache_service.core.language import normalise_language
+from cache_service.core.lease import VOID_LEASE, issue_lease, redeem_lease
+from cache_service.core.policy import TenantRules
+from cache_service.core.purge import Purge, tags_of
+from cache_service.core.question import DEFAULT_TENANT, Key, Question, key_of
+from cache_service.core.reasons import Reason
+from cache_service.core.results import LookupResult, Match, RevisionResult, StoreResult
+from cache_service.core.text import normalise
+from cache_service.matching.detect import detect_language
+from cache_service.matching.policy import Policies
+from cache_service.metrics import Metrics
+from cache_service.search import Finding, SemanticSearch, cites_old_version, find_exact
+from cache_service.upkeep import Upkeep
+
+
+class Cache:
+    """Get one from `open_cache`. Its public methods are those listed in docs/python.md.
+
+    Bad input raises InvalidInputError. When a model or a store fails, `lookup` misses with the
+    reason `unavailable`, and the other methods raise UnavailableError.
+    """
+
+    def __init__(
+        self,
+        *,
+        tenants: Mapping[str, TenantRules],
+        search: SemanticSearch,
+        policies: Policies,
+        upkeep: Upkeep,
+        metrics: Metrics,
+    ) -> None:
+        self._tenants = tenants
+        self._search = search
+        self._ledger = search.ledger
+        self._matcher = search.matcher
+        self._clock = search.clock
+        self._policies = policies
+        self._upkeep = upkeep
+        self._metrics = metrics
+        self._revising = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    def _rules(self, tenant: str) -> TenantRules:
+        if tenant not in self._tenants:
+            raise InvalidInputError("tenant", "is not in the settings")
+        return self._tenants[tenant]
+
+    def key(self, question: Question) -> Key:
+        """The question's partition and exact-match key, with its language settled."""
+        rules = self._rules(question.tenant)
+        if question.language is not None:
+            return key_of(question, normalise_language(question.language))
+        text = normalise(question.query)
+        return key_of(question, detect_language(text, rules.languages, rules.default_language))
+
+    def _admit(self, question: Question) -> tuple[Key, TenantRules]:
+        rules = self._rules(question.tenant)
+        if rules.require_documents and question.documents is None and not question.tools:
+            raise InvalidInputError(
+                "documents", "is required for this tenant; map each document's id to its version"
+            )
+        return self.key(question), rules
+
+    async def lookup(self, question: Question, *, min_confidence: float = 0.0) -> LookupResult:
+        """Find an answer that is allowed, current, and an answer to this question."""
+        if not 0 <= min_confidence <= 1:
+            raise InvalidInputError("min_confidence", "must be from 0 to 1")
+        key, rules = self._admit(question)
+        tuned = self._policies.thresholds(question.tenant).of(key.audience.language)
+        result = LookupResult(
+            reason=Reason.TOOLS,
+            language=key.audience.language,
+            lease=VOID_LEASE,
+            threshold=max(tuned, rules.min_confidence, min_confidence),
+        )
+        if not question.tools:
+            try:
+                snapshot = await self._ledger.read(
+                    question.tenant, questions=[key.question], documents=question.documents or ()
+                )
+                exact = find_exact(question, key, snapshot, self._clock())
+                result = replace(result, candidates=tuple(exact.candidates))
+                if exact.hit:
+                    result = self._serve(result, *exact.hit)
+                else:
+                    result = replace(result, lease=issue_lease(key, snapshot, self._clock()))
+                    result = await self._by_meaning(question, key, snapshot, result)
+            except UnavailableError as error:
+                self._upkeep.note_fault(error)
+                result = replace(result, reason=Reason.UNAVAILABLE)
+        self._metrics.lookups.labels(question.tenant, result.reason).inc()
+        return result
+
+    async def _by_meaning(
+        self, question: Question, key: Key, snapshot: Snapshot, miss: LookupResult
+    ) -> LookupResult:
+        rules = self._rules(question.tenant)
+        finding, reason = Finding([]), Reason.EXACT_ONLY
+        if rules.mode != "exact":
+            reading = await self._matcher.read(key.audience, question.query)
+            if reading.personal and rules.personal_guard and question.user is None:
+                return replace(miss, reason=Reason.PERSONAL)
+            if reading.vector is not None:
+                finding = await self._search.find(question, key, reading.vector, miss.threshold)
+                reason = Reason.NO_CANDIDATE
+        miss = replace(miss, candidates=(*miss.candidates, *finding.candidates))
+        if finding.hit and rules.mode == "semantic":
+            return self._serve(miss, *finding.hit)
+        if finding.hit:
+            entry, match = finding.hit
+            scores = (match.similarity, match.confidence)
+            review = Review(
+                key.audience, entry.id, entry.query, question.query, *scores, False, self._clock()
+            )
+            await self._ledger.add_review(review, snapshot)
+            reason = Reason.SHADOW
+        elif cites_old_version(question.documents, snapshot):
+            reason = Reason.STALE
+        elif miss.candidates:
+            reason = miss.candidates[0].reason
+        return replace(miss, reason=reason)
+
+    def _serve(self, result: LookupResult, entry: Entry, match: Match) -> LookupResult:
+        self._upkeep.note_hit(entry.key.audience.tenant, entry.id)
+        now = self._clock()
+        return replace(
+            result,
+            reason=Reason(match.kind),
+            answer_json=entry.answer,
+            entry_id=entry.id,
+            age=max(0.0, now - entry.created),
+            ttl=entry.expires - now,
+            match=match,
+            lease=None,
+        )
+
+    async def store(
+        self,
+        question: Question,
+        answer: object,
+        *,
+        ttl: float | None = None,
+        lease: str | None = None,
+        collections: Collection[str] = (),
+    ) -> StoreResult:
+        """Keep an answer (any JSON value). `question.documents` are the documents that it cites."""
+        key, _ = self._admit(question)
+        _check_store(question, answer, ttl, lease, collections)
+        result = StoreResult(Reason.TOOLS)
+        if not question.tools:
+            body = json.dumps(answer, ensure_ascii=False, separators=(",", ":")).encode()
+            result = await self._store(question, key, body, ttl, lease, collections)
+        self._metrics.stores.labels(question.tenant, result.reason).inc()
+        return result
+
+    async def _store(
+        self,
+        question: Question,
+        key: Key,
+        answer: bytes,
+        ttl: float | None,
+        lease: str | None,
+        collections: Collection[str],
+    ) -> StoreResult:
+        rules, documents = self._rules(question.tenant), question.documents or {}
+        reading = await self._matcher.read(key.audience, question.query)
+        if reading.personal and rules.personal_guard and (question.user is None or ttl is None):
+            return StoreResult(Reason.PERSONAL)
+        await self._upkeep.save_hits()
+        cited = {*documents, *collections, EVERY_DOCUMENT}
+        while True:
+            snapshot = await self._ledger.read(question.tenant, documents=cited)
+            now = self._clock()
+            entry = Entry(
+                id=uuid.uuid4().hex,
+                key=key,
+                query=question.query,
+                answer=answer,
+                citations=cite(documents, collections, snapshot.states),
+                epoch=snapshot.epoch,
+                created=now,
+                expires=now + (ttl or rules.ttl),
+                embedder=self._matcher.embedder.manifest.identity,
+                vector=reading.vector,
+            )
+            if not all(citation.is_current(snapshot.states) for citation in entry.citations):
+                return StoreResult(Reason.STALE)
+            if lease is not None and (why := await self._lapsed(lease, entry, documents, snapshot)):
+                return StoreResult(why)
+            if entry.size > rules.max_bytes:
+                return StoreResult(Reason.TOO_LARGE)
+            if await self._ledger.put(entry, snapshot, rules):
+                await self._update_index()
+                return StoreResult(Reason.STORED, entry.id)
+
+    async def _lapsed(
+        self, lease: str, entry: Entry, documents: Mapping[str, str | None], snapshot: Snapshot
+    ) -> Reason | None:
+        clock = redeem_lease(lease, entry.key, snapshot, entry.created)
+        if isinstance(clock, Reason):
+            return clock
+        if revised_since(clock, entry.citations, documents, snapshot.states):
+            return Reason.STALE
+        if snapshot.last_purge > clock:
+            tags = tags_of(entry.key.audience, entry.citations)
+            purges = await self._ledger.purges_since(entry.key.audience.tenant, clock)
+            if any(purge <= tags for purge in purges):
+                return Reason.STALE
+        return None
+
+    async def _update_index(self) -> None:
+        """The ledger has the change, so a broken index costs only hits until it is repaired."""
+        with self._upkeep.tolerating_faults():
+            await self._upkeep.follower.catch_up()
+
+    async def revise(self, revision: Revision, *, tenant: str = DEFAULT_TENANT) -> RevisionResult:
+        """Announce a document's version or deletion. On return, no older answer can be served."""
+        names = {revision.document, revision.collection or revision.document}
+        return await self._change(
+            tenant,
+            names,
+            revision.event_id,
+            lambda states, clock: announce(revision, states, clock=clock, now=self._clock()),
+        )
+
+    async def invalidate(
+        self,
+        documents: Collection[str] | None,
+        *,
+        tenant: str = DEFAULT_TENANT,
+        event_id: str | None = None,
+    ) -> RevisionResult:
+        """Kill the answers that cite these documents (None: any document), and pin no version."""
+        names = {EVERY_DOCUMENT} if documents is None else set(documents)
+        return await self._change(
+            tenant, names, event_id, lambda states, clock: touch(names, states, clock=clock)
+        )
+
+    async def _change(
+        self,
+        tenant: str,
+        names: Collection[str],
+        event_id: str | None,
+        decide: Callable[[States, int], Change],
+    ) -> RevisionResult:
+        self._rules(tenant)
+        async with self._revising[tenant]:
+            while True:
+                snapshot = await self._ledger.read(tenant, documents=names)
+                if event_id is not None and await self._ledger.has_event(tenant, event_id):
+                    change = Change(Reason.DUPLICATE, {})
+                    break
+                change = decide(snapshot.states, snapshot.clock + 1)
+                now = self._clock()
+                if await self._ledger.revise(tenant, change.states, snapshot, event_id, now):
+                    break
+        self._metrics.revisions.labels(tenant, change.reason).inc()
+        return RevisionResult(change.reason)
+
+    async def delete(self, entry_id: str, *, tenant: str = DEFAULT_TENANT) -> bool:
+        """Remove one entry. False if the tenant has none by that id."""
+        deleted = await self._ledger.delete(tenant, entry_id)
+        await self._update_index()
+        return deleted
+
+    async def purge(self, purge: Purge, *, tenant: str = DEFAULT_TENANT) -> int:
+        """Erase the entries that match every filter, and return how many there were."""
+        self._rules(tenant)
+        purged = await self._ledger.purge(tenant, purge, self._clock())
+        if purge.user is not None:
+            self._matcher.forget(tenant, purge.user)
+        await self._update_index()
+        return purged
+
+    async def feedback(
+        self, entry_id: str, query: str, *, correct: bool, tenant: str = DEFAULT_TENANT
+    ) -> bool:
+        """Say whether an entry was the right answer to `query`. False if there is no such entry."""
+        limits.check_name("query", query, limits.MAX_QUERY_CHARS)
+        entry = await self._ledger.get(tenant, entry_id)
+        if entry is None:
+            return False
+        if normalise(query) != normalise(entry.query):
+            feedback = Feedback(entry.key.audience, entry.query, query, correct, self._clock())
+            await self._ledger.add_feedback(feedback)
+        elif not correct:
+            # Wrong for its own question: the fault is in the answer, and not in the match.
+            await self.delete(entry_id, tenant=tenant)
+        return True
+
+
+def _check_store(
+    question: Question,
+    answer: object,
+    ttl: float | None,
+    lease: str | None,
+    collections: Collection[str],
+) -> None:
+    limits.check_json("answer", answer)
+    if ttl is not None and not 0 < ttl <= limits.MAX_TTL:
+        raise InvalidInputError("ttl", f"must be above 0 and at most {limits.MAX_TTL} seconds")
+    limits.check_names("collections", collections, limits.MAX_DOCUMENTS)
+    if lease is None and None in (question.documents or {}).values():
+        raise InvalidInputError(
+            "documents", "has a null version; cite the version, or pass the lookup's lease"
+        )

@@ -1,0 +1,1 @@
+"""The `cache-service` command. Each command imports what it needs when it runs."""

@@ -1,0 +1,5 @@
+"""`export` and `import`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,51 @@
+"""`fit`: remakes the fitted files that ship with the package."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cache_service.cli.common import Config, plain_errors
+from cache_service.core.errors import SetupError
+
+app = typer.Typer(
+    help="Fit the judge's adapter or the personal-question guard.", no_args_is_help=True
+)
+
+Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The file to write.")]
+
+
+def _check_folder(out: Path) -> None:
+    """Better to learn of a mistyped path now than after the fitting."""
+    if not out.parent.is_dir():
+        raise SetupError(f"--out: the folder {out.parent} does not exist.")
+
+
+@app.command()
+def judge(
+    out: Out,
+    config: Config = None,
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the pairs.")] = 2,
+) -> None:
+    """Fit an adapter for models.judge on the shipped fit split. Use it as models.adapter."""
+    from cache_service.settings.root import load_settings
+    from cache_service.tuning.fit_judge import fit_judge
+    from cache_service.tuning.pairs import shipped_pairs
+
+    with plain_errors():
+        _check_folder(out)
+        fit_judge(load_settings(config).models.judge, shipped_pairs("fit"), out, epochs=epochs)
+
+
+@app.command()
+def personal(out: Out, config: Config = None) -> None:
+    """Fit the personal-question guard for models.embedder."""
+    from cache_service.matching.models import Embedder
+    from cache_service.matching.prepared import prepare
+    from cache_service.settings.root import load_settings
+    from cache_service.tuning.fit_personal import fit_personal
+
+    with plain_errors():
+        _check_folder(out)
+        models = load_settings(config).models
+        fit_personal(Embedder(prepare("embedder", models.embedder, models.cache_dir)), out)

@@ -1,0 +1,5 @@
+"""Commands about the proxy."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,87 @@
+"""`serve` and `prepare`."""
+
+import logging
+import signal
+import socket
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cache_service.cli.common import Config, DataDir, plain_errors
+from cache_service.core.errors import SetupError
+
+if TYPE_CHECKING:
+    from cache_service.settings.root import Settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    config: Config = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")] = 8080,
+    data_dir: DataDir = None,
+) -> None:
+    """Run the service. The first start downloads and prepares the models."""
+    import asyncio
+
+    import uvicorn
+
+    from cache_service.api.auth import is_loopback
+    from cache_service.settings.root import load_settings
+
+    with plain_errors():
+        settings = load_settings(config, data_dir=data_dir)
+        if settings.keyless and not is_loopback(host):
+            raise SetupError(
+                f"Refusing to listen on {host} with no API key: only loopback is allowed. Add "
+                "[tenants.NAME] with api_keys to the settings, or use --host 127.0.0.1."
+            )
+        loops = uvicorn.Config("", log_config=None).get_loop_factory()
+        with _bind(host, port) as listener, asyncio.Runner(loop_factory=loops) as runner:
+            runner.run(_run(settings, listener))
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Claim the port now, so that a clash shows before the models take their time."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise SetupError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from error
+    return listener
+
+
+async def _run(settings: "Settings", listener: socket.socket) -> None:
+    import uvicorn
+
+    from cache_service.api.app import create_app
+    from cache_service.wiring import open_service
+
+    async with open_service(settings) as service:
+        # Access logs are off: they cost time on every hit, and a URL can carry a key.
+        options = uvicorn.Config(
+            create_app(service), log_config=None, access_log=False, lifespan="off"
+        )
+        # Uvicorn raises the signal again once it has drained, which would skip closing the stores.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: None)
+        host, port = listener.getsockname()[:2]
+        listener.listen()
+        address = f"[{host}]" if ":" in host else host
+        log.info("Ready at http://%s:%d, with data in %s", address, port, settings.storage.data_dir)
+        await uvicorn.Server(options).serve([listener])
+
+
+def prepare(config: Config = None) -> None:
+    """Download and prepare the models, without serving."""
+    from cache_service.settings.root import load_settings
+    from cache_service.wiring import prepare_models
+
+    with plain_errors():
+        for prepared in prepare_models(load_settings(config).models):
+            typer.echo(f"{prepared.manifest.name} is ready in {prepared.folder}")

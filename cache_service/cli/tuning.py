@@ -1,0 +1,5 @@
+"""Commands that measure and tune the matching."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,23 @@
+"""The `[models]` table."""
+
+from platformdirs import user_cache_path
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from cache_service.matching.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
+from cache_service.settings.section import Location, Section
+
+
+class ModelSettings(Section):
+    embedder: str = Field(DEFAULT_EMBEDDER, min_length=1)
+    judge: str = Field(DEFAULT_JUDGE, min_length=1)
+    adapter: Location | None = None
+    cache_dir: Location = user_cache_path("cache-service") / "models"
+    threads: PositiveInt | None = None
+    deadline: PositiveFloat = 5.0
+    queue: PositiveInt = 128
+    candidates: int = Field(8, ge=1, le=100)
+    judged: int = Field(3, ge=1, le=100)

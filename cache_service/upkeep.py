@@ -1,0 +1,134 @@
+"""Background work: the index, hit counts, the sweeper, new vectors, and healing after faults."""
+
+import asyncio
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from cache_service.core.errors import UnavailableError
+from cache_service.matching.matcher import Matcher
+from cache_service.matching.policy import Policies
+from cache_service.metrics import Metrics
+from cache_service.storage.follower import Follower
+from cache_service.storage.ports import Index, Ledger
+
+_TICK = 0.25
+_SWEEP_BATCH = 200
+_EMBED_BATCH = 100
+_LOG_EVERY = 10
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(
+        self,
+        *,
+        ledger: Ledger,
+        index: Index,
+        matcher: Matcher,
+        policies: Policies,
+        metrics: Metrics,
+        clock: Callable[[], float],
+    ) -> None:
+        self._ledger = ledger
+        self._index = index
+        self._matcher = matcher
+        self._policies = policies
+        self._metrics = metrics
+        self._clock = clock
+        self._embedder = matcher.embedder.manifest.identity
+        self._hits = defaultdict[str, Counter[str]](Counter)
+        self._logged: dict[str, float] = {}
+        self.follower = Follower(ledger, index, self._embedder)
+
+    def note_hit(self, tenant: str, entry_id: str) -> None:
+        """Hits are counted in memory, so that serving one writes nothing."""
+        self._hits[tenant][entry_id] += 1
+
+    def note_fault(self, error: UnavailableError) -> None:
+        self._metrics.faults.labels(error.component).inc()
+        now = time.monotonic()
+        if now >= self._logged.get(error.component, now):
+            self._logged[error.component] = now + _LOG_EVERY
+            log.warning("Unavailable: %s", error)
+
+    @contextmanager
+    def tolerating_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError as error:
+            self.note_fault(error)
+
+    async def faults(self) -> dict[str, str | None]:
+        """Each component's fault, or None where it works."""
+        found = {"ledger": None, "index": self.follower.fault, **self._matcher.faults}
+        try:
+            await self._ledger.check()
+        except UnavailableError as error:
+            found["ledger"] = str(error)
+        for component, fault in found.items():
+            self._metrics.healthy.labels(component).set(fault is None)
+        return found
+
+    @asynccontextmanager
+    async def running(self, sweep_interval: float) -> AsyncIterator[None]:
+        """Get ready to serve, then run each job at its own pace until the block ends."""
+        for first in (self._matcher.probe, self.renew_vectors, self.follower.repair):
+            with self.tolerating_faults():
+                await first()
+        jobs = [
+            (self.follower.repair, _TICK),
+            (self._refresh, _TICK),
+            (self.save_hits, 1),
+            (self.sweep, sweep_interval),
+            (self._renew_all_vectors, 1),
+        ]
+        tasks = [asyncio.create_task(self._repeat(job, pause)) for job, pause in jobs]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            with self.tolerating_faults():
+                await self.save_hits()
+
+    async def _repeat(self, job: Callable[[], Awaitable[None]], pause: float) -> None:
+        while True:
+            await asyncio.sleep(pause)
+            try:
+                with self.tolerating_faults():
+                    await job()
+            except Exception:
+                log.exception("A background job failed, and will run again")
+
+    async def _refresh(self) -> None:
+        self._policies.refresh()
+        if any(self._matcher.faults.values()):
+            await self._matcher.probe()
+
+    async def save_hits(self) -> None:
+        while self._hits:
+            tenant, hits = self._hits.popitem()
+            await self._ledger.record_hits(tenant, hits, self._clock())
+
+    async def sweep(self) -> None:
+        """Reclaim dead entries, in small batches so that other writes get their turn."""
+        while await self._ledger.sweep(self._clock(), _SWEEP_BATCH):
+            await self.follower.repair()
+        await self._index.tidy()
+
+    async def renew_vectors(self) -> bool:
+        """Embed anew a batch of entries from another embedder. Returns whether there were any."""
+        entries = await self._ledger.outdated(self._embedder, _EMBED_BATCH)
+        for entry in entries:
+            reading = await self._matcher.read(entry.key.audience, entry.query)
+            await self._ledger.set_vector(entry, self._embedder, reading.vector)
+        return bool(entries)
+
+    async def _renew_all_vectors(self) -> None:
+        while await self.renew_vectors():
+            pass

@@ -1,0 +1,80 @@
+"""Fixtures. Every test that needs a model uses the real default models."""
+
+import functools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cache_service.settings.models import ModelSettings
+from cache_service.wiring import load_models, open_service
+from tests.support import Clock, http_clients, make_settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_the_shell(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("CACHE_SERVICE_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The real models. They are pure functions, so each result is computed once a run."""
+    loaded = load_models(ModelSettings())
+    loaded.embedder.embed = functools.cache(loaded.embedder.embed)
+    loaded.judge.confidence = functools.cache(loaded.judge.confidence)
+    return loaded
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def config():
+    """Settings to add to the usual ones. Override this fixture, or parametrise it."""
+    return {}
+
+
+@pytest.fixture
+def start(models, clock, tmp_path, config):
+    """Opens a service on this test's data folder; call it again for a restart."""
+
+    def _start(models=models, **overrides):
+        chosen = make_settings(tmp_path / "data", **(config | overrides))
+        return open_service(chosen, models=models, clock=clock)
+
+    return _start
+
+
+@pytest.fixture
+async def service(start):
+    async with start() as running:
+        yield running
+
+
+@pytest.fixture
+def cache(service):
+    return service.cache
+
+
+@pytest.fixture
+async def connect(service):
+    """Makes HTTP clients of the service, each with the key given."""
+    async with http_clients(service) as make:
+        yield make
+
+
+@pytest.fixture
+def acme(connect):
+    return connect("acme-key")

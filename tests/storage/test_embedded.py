@@ -1,0 +1,41 @@
+"""What is particular to SQLite and Qdrant Edge."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from cache_service import SetupError
+from cache_service.core.question import digest
+from cache_service.storage.edge import EdgeIndex
+from cache_service.storage.ports import Point
+from cache_service.storage.sqlite import SqliteLedger
+from tests.storage.samples import unit
+
+
+async def test_a_ledger_from_a_later_release_is_left_alone(tmp_path):
+    path = tmp_path / "ledger.sqlite3"
+    await SqliteLedger(path).close()
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 999")
+    with pytest.raises(SetupError, match=r"format 999.*Upgrade"):
+        SqliteLedger(path)
+
+
+def test_a_damaged_ledger_is_named_and_not_overwritten(tmp_path):
+    path = tmp_path / "ledger.sqlite3"
+    path.write_bytes(b"not a database" * 100)
+    with pytest.raises(SetupError, match=r"ledger\.sqlite3.*backup"):
+        SqliteLedger(path)
+    assert path.read_bytes() == b"not a database" * 100
+
+
+@pytest.mark.parametrize(("embedder", "cursor"), [("first", "7"), ("second", None)])
+async def test_an_index_reopens_only_for_its_own_embedder(tmp_path, embedder, cursor):
+    index = EdgeIndex(tmp_path, "first", 4)
+    await index.clear()
+    await index.apply([Point(digest(1), "p", unit(1, 0, 0, 0))], "7")
+    await index.close()
+    reopened = EdgeIndex(tmp_path, embedder, 4)
+    assert reopened.cursor == cursor
+    await reopened.close()
