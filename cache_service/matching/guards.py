@@ -39,7 +39,7 @@ def veto(a: str, b: str, language: str) -> Reason | None:
         return Reason.DIFFERENT_DATE
     if _identifiers_differ(a, b):
         return Reason.DIFFERENT_IDENTIFIER
-    if _numbers_differ(a, b, digits_a, digits_b, base):
+    if _conflict(numbers_in(digits_a, base), numbers_in(digits_b, base)) or _formulas_differ(a, b):
         return Reason.DIFFERENT_NUMBER
     if (
         _conflict(units_in(digits_a, language), units_in(digits_b, language))
@@ -59,18 +59,10 @@ def _recased(a: Set[str], b: Set[str]) -> bool:
     return not {item.lower() for item in a - b}.isdisjoint(item.lower() for item in b - a)
 
 
-def _numbers_differ(a: str, b: str, digits_a: str, digits_b: str, language: str) -> bool:
-    written_a, written_b = numbers_in(a, language), numbers_in(b, language)
-    all_a, all_b = numbers_in(digits_a, language), numbers_in(digits_b, language)
+def _formulas_differ(a: str, b: str) -> bool:
+    """The same digits in another order or position: 10/2 and 2/10, x² and x2."""
     sums_a, sums_b = ({s.replace(" ", "") for s in _SUM.findall(text)} for text in (a, b))
-    return (
-        _conflict(written_a, written_b) and _conflict(written_a | all_a, written_b | all_b)
-    ) or (
-        # "One", "un" and 一 are as often articles as numbers, so they cannot settle it alone.
-        _conflict(all_a - {"1"}, all_b - {"1"})
-        or _conflict(sums_a, sums_b)
-        or set(_RAISED.findall(a)) != set(_RAISED.findall(b))
-    )
+    return _conflict(sums_a, sums_b) or set(_RAISED.findall(a)) != set(_RAISED.findall(b))
 
 
 def _identifiers_differ(a: str, b: str) -> bool:

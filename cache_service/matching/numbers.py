@@ -22,6 +22,7 @@ _SCALE = "|".join(sorted(_SCALES, key=len, reverse=True))
 _NUMBER = re.compile(
     rf"((?<![^\s(=])[-−])?(\d+(?:[.,]\d+)*)(?::00)?(?: ?({_SCALE})(?![A-Za-z克米瓦卡]))?"
 )
+_BARE_POINT = re.compile(r"(?<![^\s($=-])\.(?=\d)")
 _HAN_NUMERAL = re.compile("[零〇一二两兩三四五六七八九十百千]")
 _SIMPLIFIED_NUMERALS = str.maketrans("兩萬億點", "两万亿点")
 
@@ -41,7 +42,7 @@ def numbers_in(text: str, language: str) -> frozenset[str]:
     """The values written in digits. They stay text, so that versions 3.1 and 3.10 differ."""
     group = r"\." if language in _DECIMAL_COMMA else ","
     values: set[str] = set()
-    for sign, digits, scale in _NUMBER.findall(text):
+    for sign, digits, scale in _NUMBER.findall(_BARE_POINT.sub("0.", text)):
         if re.fullmatch(rf"[1-9]\d{{0,2}}({group}\d{{3}})+([.,]\d+)?", digits):
             digits = re.sub(group, "", digits)
         if language in _DECIMAL_COMMA and digits.count(",") == 1:
