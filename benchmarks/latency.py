@@ -96,7 +96,7 @@ def main() -> None:
         starts = [(start_service(folder), load_baseline()) for _ in range(3)]
     ours, theirs = (statistics.median(column) for column in zip(*starts, strict=True))
     print(
-        f"ready in {ours:.2f} s; sentence-transformers loads in {theirs:.2f} s; {ours / theirs:.2f}x"
+        f"ready in {ours:.2f} s; the baseline loads in {theirs:.2f} s; {ours / theirs:.2f}x"
     )
 
 

@@ -48,4 +48,5 @@ def personal(out: Out, config: Config = None) -> None:
     with plain_errors():
         _check_folder(out)
         models = load_settings(config).models
-        fit_personal(Embedder(prepare("embedder", models.embedder, models.cache_dir)), out)
+        prepared = prepare("embedder", models.embedder, models.cache_dir)
+        fit_personal(Embedder(prepared, models.threads), out)

@@ -42,7 +42,7 @@ def veto(a: str, b: str, language: str) -> Reason | None:
     if _conflict(numbers_in(digits_a, base), numbers_in(digits_b, base)) or _formulas_differ(a, b):
         return Reason.DIFFERENT_NUMBER
     if (
-        _conflict(units_in(digits_a, language), units_in(digits_b, language))
+        _conflict(units_in(digits_a, base), units_in(digits_b, base))
         or _conflict(currencies_in(a, language), currencies_in(b, language))
         or _recased(set(_PREFIXED.findall(a)), set(_PREFIXED.findall(b)))
     ):

@@ -24,7 +24,8 @@ _NUMBER = re.compile(
 )
 _BARE_POINT = re.compile(r"(?<![^\s($=-])\.(?=\d)")
 _HAN_NUMERAL = re.compile("[零〇一二两兩三四五六七八九十百千]")
-_SIMPLIFIED_NUMERALS = str.maketrans("兩萬億點", "两万亿点")
+# cn2an reads Simplified only, and takes 两 for "two" only before a measure word that it knows.
+_SIMPLIFIED_NUMERALS = str.maketrans("兩萬億點個張歲週時塊", "两万亿点个张岁周时块")
 
 # cn2an warns of every word that only looks like a number, and quotes the user's text.
 warnings.filterwarnings("ignore", module=r"cn2an\.")

@@ -1,7 +1,10 @@
 """Fits the personal-question guard."""
 
 import json
+import re
+import string
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -14,8 +17,19 @@ from cache_service.matching.models import Embedder
 from cache_service.matching.personal import FORMAT, features
 from cache_service.tuning.pairs import shipped_pairs, shipped_rows
 
+_FRAGMENTS = 600
 _ORDINARY_WEIGHT = 0.35
 """The fit split's questions far outnumber the personal ones, so each counts for less."""
+
+
+def _fragments(questions: list[str]) -> list[str]:
+    """Scraps of ordinary questions. Without them, any very short text looks like "my balance"."""
+    random = Random(0)
+    scraps = set(string.ascii_lowercase)
+    for question in random.sample(questions, _FRAGMENTS):
+        pieces = question.split() if question.isascii() else re.findall(r"\w{1,3}", question)
+        scraps.add(random.choice(pieces) + random.choice(["", "", f" {random.randrange(200)}"]))
+    return sorted(scraps)
 
 
 def fit_personal(embedder: Embedder, out: Path) -> None:
@@ -24,6 +38,7 @@ def fit_personal(embedder: Embedder, out: Path) -> None:
     ordinary = sorted(
         {text for pair in shipped_pairs("fit") if pair.same for text in (pair.a, pair.b)}
     )
+    ordinary += _fragments(ordinary)
     texts = [row["query"] for row in rows] + ordinary
     labels = [row["label"] == "personal" for row in rows] + [False] * len(ordinary)
     weights = [2.0 if label else 1.0 for label in labels[: len(rows)]]
