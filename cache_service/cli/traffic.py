@@ -1,0 +1,159 @@
+"""`replay`, `mine` and `feedback`: learn from real traffic."""
+
+import asyncio
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cache_service.cli.common import Config, DataDir, plain_errors
+from cache_service.cli.measuring import (
+    SHOWN,
+    AsJson,
+    Encoding,
+    Tenant,
+    check_output,
+    open_bench,
+    show,
+    warn,
+    write_output,
+)
+from cache_service.core.errors import InvalidInputError, SetupError
+from cache_service.tuning import export
+
+app = typer.Typer()
+
+Log = Annotated[
+    Path,
+    typer.Argument(
+        metavar="LOG", help="Questions in a column named query, as JSONL, CSV, TSV or xlsx."
+    ),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        dir_okay=False,
+        help="A new .jsonl, .csv, .tsv or .xlsx file. By default, JSONL goes to stdout.",
+    ),
+]
+
+
+@app.command("replay")
+def replay_log(
+    log: Log,
+    cost: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PRICE", help="What one model call costs, where the log does not say."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    encoding: Encoding = "utf-8",
+    tenant: Tenant = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run a question log through an empty cache: hit rate, wrong hits and money saved."""
+    from cache_service.tuning.caveats import about_settings
+    from cache_service.tuning.inputs import read_log
+    from cache_service.tuning.replay import replay, summarise
+    from cache_service.tuning.tabulate import replay_tables
+
+    with plain_errors():
+        if cost is not None and not 0 <= cost < math.inf:
+            raise InvalidInputError("--cost", "must be a price of 0 or more, such as 0.002")
+        requests = read_log(log, encoding=encoding)
+        with open_bench(config, data_dir, tenant) as bench:
+            outcomes = asyncio.run(replay(bench, requests))
+            exact_only = asyncio.run(replay(bench, requests, "exact"))
+            warnings = [*bench.policies.warnings, *about_settings(bench)]
+    if requests[0].time is None:
+        warnings.append("The log has no `time` column, so no entry expired.")
+    if cost is None and (unpriced := sum(request.cost is None for request in requests)):
+        warnings.append(f"Requests with no cost, which save nothing: {unpriced:,}. Pass --cost.")
+    figures = summarise(requests, outcomes, exact_only, cost) | {"warnings": warnings}
+    show(figures, replay_tables(figures, SHOWN), as_json)
+
+
+@app.command("mine")
+def mine_log(
+    log: Log,
+    out: Out = None,
+    count: Annotated[int, typer.Option(min=1, help="The most pairs to pick.")] = 200,
+    encoding: Encoding = "utf-8",
+    tenant: Tenant = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Pick the pairs in a question log that are nearest the decision, for labelling."""
+    from cache_service.tuning.inputs import read_log
+    from cache_service.tuning.replay import mine, replay
+
+    with plain_errors():
+        _check_out(out)
+        requests = read_log(log, encoding=encoding)
+        with open_bench(config, data_dir, tenant) as bench:
+            rows = mine(requests, asyncio.run(replay(bench, requests)), bench.in_force(), count)
+            warn(bench.policies.warnings)
+        _deliver(rows, out)
+
+
+@app.command("feedback")
+def export_feedback(
+    out: Out = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Export what shadow mode would have served instead.")
+    ] = False,
+    url: Annotated[str, typer.Option(help="The running service.")] = "http://127.0.0.1:8080",
+    key: Annotated[
+        str | None,
+        typer.Option(envvar="CACHE_SERVICE_API_KEY", help="A tenant's key with the admin role."),
+    ] = None,
+) -> None:
+    """Export a running service's feedback as pairs for `eval` and `tune`."""
+    with plain_errors():
+        _check_out(out)
+        _deliver(_fetch(url, "shadow" if shadow else "feedback", key), out)
+
+
+def _fetch(url: str, route: str, key: str | None) -> export.Rows:
+    import httpx2
+
+    # The HTTP library's own complaint would quote the key.
+    if key and not all("!" <= char <= "~" for char in key):
+        raise InvalidInputError("--key", "must be printable ASCII without spaces")
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    try:
+        response = httpx2.get(f"{url.rstrip('/')}/v1/{route}", headers=headers, timeout=120)
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise SetupError(f"Cannot reach the service: {error}. Check --url.") from error
+    if response.status_code in (401, 403):
+        raise SetupError(
+            f"The service answered {response.status_code}. Set CACHE_SERVICE_API_KEY or --key to "
+            "one of the tenant's keys with the admin role."
+        )
+    if response.status_code != 200 or "ndjson" not in response.headers.get("content-type", ""):
+        raise SetupError(
+            f"GET /v1/{route} answered {response.status_code} with no export. Check that --url "
+            "is the root of a cache-service that is ready."
+        )
+    return [json.loads(line) for line in response.content.splitlines()]
+
+
+def _check_out(out: Path | None) -> None:
+    if out:
+        check_output("--out", out, export.SUFFIXES)
+        if out.exists():
+            raise InvalidInputError("--out", f"{out} exists and may hold labels; name a new file")
+
+
+def _deliver(rows: export.Rows, out: Path | None) -> None:
+    if out:
+        write_output(out, export.render(rows, out))
+    else:
+        typer.echo(export.json_lines(rows), nl=False)
+    todo = " Fill in `same` with 1 or 0." * any(row["same"] is None for row in rows)
+    typer.echo(f"Pairs written to {out or 'stdout'}: {len(rows):,}.{todo}", err=True)
