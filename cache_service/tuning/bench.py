@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class Bench:
-    """It reads the policy file, and nothing else in the data folder, so a service may be running."""
+    """Of the data folder it reads only the policy file, so a service may be running there."""
 
     def __init__(self, settings: Settings, tenant: str | None = None) -> None:
         if tenant is not None and tenant not in settings.tenants:

@@ -1,4 +1,4 @@
-"""Evaluates with every stored question in the cache at once, where near misses are more plentiful."""
+"""Evaluates with every stored question in the cache at once, which offers more near misses."""
 
 from collections import Counter
 from collections.abc import Sequence

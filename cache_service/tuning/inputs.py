@@ -1,6 +1,7 @@
 """Turns the rows of users' files into labelled pairs, and into the requests of a question log."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -45,9 +46,10 @@ _LOG = Columns(
     required=("query",),
 )
 # Spreadsheets save TRUE and FALSE in the language of their menus.
-_YES = "1 true t yes y same duplicate 是 对 相同 真 はい 예 wahr ja vrai oui verdadero verdadeiro sí sim"
-_NO = "0 false f no n different not_duplicate 否 错 不同 不是 假 いいえ 아니오 falsch nein faux non falso não"
+_YES = "1 true t yes y same duplicate 是 对 相同 真 wahr vrai verdadero verdadeiro"
+_NO = "0 false f no n different not_duplicate 否 错 不同 不是 假 falsch faux falso"
 _LABELS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_LONE_DIGIT = re.compile(r"(?<=[- ])\d(?!\d)")
 _YEAR_5000 = 1e11
 """In Unix seconds. A larger number counts milliseconds."""
 
@@ -159,19 +161,16 @@ def _time(row: Row) -> float:
     if (text := _text(row, "time")) is None:
         raise InvalidInputError("time", "is missing, though other rows have one")
     with suppress(ValueError, OverflowError):
-        # Year first is the one order that cannot be misread.
-        moment = datetime.fromisoformat(text.replace("/", "-")) if not _is_unix(text) else None
-        if moment is None:
+        if text.replace(".", "", 1).isdecimal():
             seconds = float(text)
             moment = datetime.fromtimestamp(seconds / (1_000 if seconds > _YEAR_5000 else 1), UTC)
+        else:
+            # Year first is the one order that cannot be misread; Excel drops leading zeros.
+            moment = datetime.fromisoformat(_LONE_DIGIT.sub(r"0\g<0>", text.replace("/", "-")))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     raise InvalidInputError(
         "time", f"is {text[:40]!r}; write it as 2025-03-31 14:05:00, or in Unix seconds"
     )
-
-
-def _is_unix(text: str) -> bool:
-    return text.replace(".", "", 1).isdecimal()
 
 
 def _cost(row: Row) -> float | None:

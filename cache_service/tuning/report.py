@@ -111,7 +111,7 @@ def _confidences(figures: Figures, scored: Sequence[Scored]) -> Chart:
         "Confidence (log-odds scale)",
         [(place(value), str(value)) for value in (0.001, 0.1, 0.5, 0.9, 0.99, 0.9999)],
         judged,
-        f"Dashed lines are thresholds. Pairs decided before the judge: {len(scored) - len(judged):,}.",
+        f"Dashes are thresholds. Pairs decided before the judge: {len(scored) - len(judged):,}.",
         sorted({place(group["threshold"]) for group in figures["by_language"].values()}),
     )
 
