@@ -1,5 +1,6 @@
 """Options and output that the measuring commands share."""
 
+import io
 import json
 import logging
 import sys
@@ -79,6 +80,9 @@ def _print(tables: Iterable["Table"]) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    # A terminal that lacks a question's script should still get the figures.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     width = None if sys.stdout.isatty() else 120
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     for table in tables:

@@ -50,8 +50,10 @@ _YES = "1 true t yes y same duplicate 是 对 相同 真 wahr vrai verdadero ver
 _NO = "0 false f no n different not_duplicate 否 错 不同 不是 假 falsch faux falso"
 _LABELS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 _LONE_DIGIT = re.compile(r"(?<=[- ])\d(?!\d)")
-_YEAR_5000 = 1e11
-"""In Unix seconds. A larger number counts milliseconds."""
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")
+"""1,234 is left out, since its comma could be either kind."""
+_UNIX_TIMES = (1e8, 1e10)
+"""The years 1973 to 2286, in seconds. That leaves out 20250331, and a spreadsheet's day numbers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +79,7 @@ def read_pairs(
             if "same" in row.cells or not skip_unlabelled:
                 with _at(row):
                     a, b = _query(row, "a"), _query(row, "b")
-                    pairs.append(Pair(a, b, _label(row), _language(row), _text(row, "kind")))
+                    pairs.append(Pair(a, b, _label(row), _language(row), _keyword(row, "kind")))
     if not pairs:
         raise InvalidInputError(", ".join(sources), "no pair has a label; fill in `same`")
     return pairs
@@ -106,7 +108,7 @@ def read_log(path: Path, *, encoding: str = "utf-8") -> list[Request]:
                 context=row.cells.get("context"),
             )
             when = _time(row) if timed else None
-            requests.append(Request(question, when, _text(row, "label"), _cost(row)))
+            requests.append(Request(question, when, _keyword(row, "label"), _cost(row)))
     return sorted(requests, key=lambda request: request.time or 0)
 
 
@@ -128,6 +130,12 @@ def _text(row: Row, field: str) -> str | None:
     return str(cell).strip()
 
 
+def _keyword(row: Row, field: str) -> str | None:
+    """A value whose letter case, width and final full stop mean nothing. Questions keep theirs."""
+    text = _text(row, field)
+    return text and unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
 def _query(row: Row, field: str) -> str:
     if (text := _text(row, field)) is None:
         raise InvalidInputError(field, "is missing or empty")
@@ -136,9 +144,9 @@ def _query(row: Row, field: str) -> str:
 
 
 def _label(row: Row) -> bool:
-    if (text := _text(row, "same")) is None:
+    if (text := _keyword(row, "same")) is None:
         raise InvalidInputError("same", "is missing or empty; label it, or use --skip-unlabelled")
-    word = unicodedata.normalize("NFKC", text).casefold().replace(" ", "_")
+    word = text.replace(" ", "_")
     with suppress(ValueError):
         word = f"{float(word.replace(',', '.')):g}"
     if word not in _LABELS:
@@ -147,7 +155,7 @@ def _label(row: Row) -> bool:
 
 
 def _language(row: Row) -> str | None:
-    text = _text(row, "lang")
+    text = _keyword(row, "lang")
     return normalise_language(text) if text else None
 
 
@@ -160,13 +168,13 @@ def _scope(row: Row) -> list[str]:
 def _time(row: Row) -> float:
     if (text := _text(row, "time")) is None:
         raise InvalidInputError("time", "is missing, though other rows have one")
+    with suppress(ValueError):
+        for seconds in (float(text), float(text) / 1_000):
+            if _UNIX_TIMES[0] <= seconds < _UNIX_TIMES[1]:
+                return seconds
     with suppress(ValueError, OverflowError):
-        if text.replace(".", "", 1).isdecimal():
-            seconds = float(text)
-            moment = datetime.fromtimestamp(seconds / (1_000 if seconds > _YEAR_5000 else 1), UTC)
-        else:
-            # Year first is the one order that cannot be misread; Excel drops leading zeros.
-            moment = datetime.fromisoformat(_LONE_DIGIT.sub(r"0\g<0>", text.replace("/", "-")))
+        # Year first is the one order that cannot be misread; Excel drops leading zeros.
+        moment = datetime.fromisoformat(_LONE_DIGIT.sub(r"0\g<0>", text.replace("/", "-")))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     raise InvalidInputError(
         "time", f"is {text[:40]!r}; write it as 2025-03-31 14:05:00, or in Unix seconds"
@@ -174,12 +182,11 @@ def _time(row: Row) -> float:
 
 
 def _cost(row: Row) -> float | None:
-    if (text := _text(row, "cost")) is None:
+    if (text := _keyword(row, "cost")) is None:
         return None
     with suppress(ValueError):
-        number = text.strip("$€£¥￥ \xa0")
-        # 0,002 can only be a decimal comma; 1,002 could be either kind.
-        cost = float(number.replace(",", ".") if number.startswith("0,") else number)
+        number = text.strip("$€£¥ ")
+        cost = float(number.replace(",", ".") if _DECIMAL_COMMA.fullmatch(number) else number)
         if math.isfinite(cost) and cost >= 0:
             return cost
     raise InvalidInputError("cost", f"is {text[:40]!r}; write a plain number, such as 0.002")

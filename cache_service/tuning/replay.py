@@ -66,7 +66,7 @@ def summarise(
     """`cost` is the price of a request that has none in the log."""
     everything = range(len(log))
     edges = sorted({len(log) * step // _PERIODS for step in range(_PERIODS + 1)})
-    wrong = [
+    wrong: list[Figures] = [
         {
             "a": log[outcome.source].question.query,
             "b": request.question.query,

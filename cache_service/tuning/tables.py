@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from cache_service.core.errors import InvalidInputError
 
@@ -90,7 +91,7 @@ def read_table(path: Path, columns: Columns, encoding: str) -> list[Row]:
     else:
         text = _decode(name, data, encoding)
         if suffix in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{"):
-            rows = list(_json_lines(name, text, columns))
+            rows = list(_json_rows(name, text, columns))
         else:
             rows = _delimited(name, text, columns) if text.strip() else []
     if not rows:
@@ -117,22 +118,34 @@ def _decode(name: str, data: bytes, encoding: str) -> str:
         ) from None
 
 
-def _json_lines(name: str, text: str, columns: Columns) -> Iterator[Row]:
-    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        where = f"{name}, line {number}"
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line.removeprefix("\ufeff"))
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "too deep or too long")
-            raise InvalidInputError(
-                where, f"is not valid JSON ({cause}); write one object on each line"
-            ) from None
+def _json_rows(name: str, text: str, columns: Columns) -> Iterator[Row]:
+    for where, record in _json_records(name, text):
         if not isinstance(record, dict):
             raise InvalidInputError(where, "is not a JSON object; write one object on each line")
         yield _row(where, list(record.values()), columns.locate(list(record), where))
+
+
+def _json_records(name: str, text: str) -> Iterator[tuple[str, object]]:
+    """The items of one array, or else the value on each line."""
+    if text.lstrip().startswith("["):
+        for number, record in enumerate(_parse(name, text, 1), 1):
+            yield f"{name}, item {number}", record
+        return
+    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if line.strip():
+            yield f"{name}, line {number}", _parse(name, line.rstrip(), number)
+
+
+def _parse(name: str, text: str, first_line: int) -> Any:
+    try:
+        return json.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        cause = getattr(error, "msg", "too deep or too long")
+        raise InvalidInputError(
+            f"{name}, line {line}", f"is not valid JSON ({cause}); write one object on each line"
+        ) from None
 
 
 def _row(where: str, cells: Sequence[object], positions: Mapping[str, int]) -> Row:
@@ -206,7 +219,7 @@ def _workbook(name: str, data: bytes, columns: Columns) -> list[Row]:
             book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
                 # Some programs write a wrong extent, which would cut the sheet short.
-                sheet.reset_dimensions()  # type: ignore[attr-defined]
+                sheet.reset_dimensions()
                 sheets[sheet.title] = [
                     [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
                     for cells in sheet.iter_rows(values_only=True)

@@ -12,15 +12,15 @@ from tests.support import (
     NEAR_MISS,
     NEAR_MISS_ZH,
     PARAPHRASE,
-    PARAPHRASE_ZH,
     STORED,
     STORED_ZH,
 )
 
+REORDERED_ZH = ("怎么修改登录密码", "登录密码怎么修改")
 CLEAR = [
     (STORED, PARAPHRASE, True),
     (STORED, NEAR_MISS, False),
-    (STORED_ZH, PARAPHRASE_ZH, True),
+    (*REORDERED_ZH, True),
     (STORED_ZH, NEAR_MISS_ZH, False),
 ]
 
@@ -108,7 +108,7 @@ def test_a_full_cache_counts_unlabelled_hits_apart(figures, jsonl):
         (STORED, NEAR_MISS, False, "en"),
         ("Why do penguins huddle?", PARAPHRASE, False, "en"),
         ("How tall is Everest?", "how tall is Everest", True, "en"),
-        (STORED_ZH, PARAPHRASE_ZH, False, "zh"),
+        (*REORDERED_ZH, False, "zh"),
     )
     full = figures("eval", path, "--full-cache")["full_cache"]
     assert [full[name] for name in ("lookups", "right", "wrong", "unlabelled")] == [4, 1, 1, 1]

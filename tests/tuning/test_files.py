@@ -28,6 +28,7 @@ def saved(tmp_path):
         ("p.csv", 'Our pairs, March\n\nid,b,a,label,\n1,x,"退款, 多久",1.0,\n,,,,\n2,d,c,0.0,\n'),
         ("p.csv", "sep=;\na;b;same\r退款, 多久;x;WAHR\ra;b;same\rc;d;FALSCH"),
         ("p.tsv", "问题1\t问题2\t标签\n退款, 多久\tx\t是\nc\td\t否\n"),
+        ("p.json", '[{"a":"退款, 多久","b":"x","same":"Yes."},\n{"a":"c","b":"d","same":false}]'),
         ("p.txt", "sentence1\tsentence2\tlabel\n 退款, 多久 \tx\t１\nc\td\t0\n"),
         ("p.jsonl", '{"A":"退款, 多久","B":"x","Same":"yes"}\r\n\n{"q1":"c","q2":"d","label":0}'),
     ],
@@ -72,7 +73,7 @@ def test_quotation_marks_in_an_unquoted_tsv_are_text(saved):
         ("p.csv", "", "has no rows"),
         ("p.csv", "a,b,same\n退款,d,1\n".encode("gbk"), "line 2: .*--encoding"),
         ("p.jsonl", '\n{"a": 1', "line 2: is not valid JSON"),
-        ("p.jsonl", "[]", "line 1: is not a JSON object"),
+        ("p.jsonl", "7", "line 1: is not a JSON object"),
         pytest.param("p.jsonl", "[" * 100_000, "line 1: is not valid JSON", id="deep"),
         ("p.jsonl", '{"a": ["x"], "b": "y", "same": 1}', "`a` must be text"),
         ("p.jsonl", '{"a": "\\ud800", "b": "y", "same": 1}', "line 1: `a` contains a lone"),
@@ -123,7 +124,14 @@ def test_log_times(saved, time):
     assert log[0].time == datetime(2025, 3, 1, 9, 5, tzinfo=UTC).timestamp()
 
 
-@pytest.mark.parametrize("row", ["q;01/02/2025;1", "q;2025-01-02;1,234", "q;2025-01-02;nan"])
+@pytest.mark.parametrize(
+    "row", ["q;01/02/2025;1", "q;45730.375;1", "q;2025-01-02;1,234", "q;2025-01-02;nan"]
+)
 def test_ambiguous_times_and_costs_are_refused(saved, row):
     with pytest.raises(InvalidInputError, match=r"line 2: `(time|cost)` is"):
         read_log(saved("l.csv", f"query;time;cost\n{row}\n"))
+
+
+def test_log_costs_and_labels_as_typed(saved):
+    log = read_log(saved("l.csv", "query;cost;intent\nq;0,002;Refund\nq;1,25 €;refund\nq;$２;\n"))
+    assert [(r.cost, r.label) for r in log] == [(0.002, "refund"), (1.25, "refund"), (2, None)]
