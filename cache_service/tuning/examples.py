@@ -1,7 +1,7 @@
 """Turns labelled pairs into the examples that the judge is fitted on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 from random import Random
 
@@ -52,5 +52,6 @@ def _sloppy(text: str, random: Random) -> str:
         i = random.choice(long)
         word, at = words[i], random.randrange(2, len(words[i]) - 2)
         words[i] = word[:at] + word[at + 1] + word[at] + word[at + 2 :]
-    case = random.choice([str.strip, str.lower, str.lower, str.capitalize])
+    cases: list[Callable[[str], str]] = [str, str.lower, str.lower, str.capitalize]
+    case = random.choice(cases)
     return " ".join(case(word) if word.istitle() or word.islower() else word for word in words)
