@@ -95,9 +95,7 @@ def main() -> None:
         print(f"resident memory {resident / 1e9:.2f} GB")
         starts = [(start_service(folder), load_baseline()) for _ in range(3)]
     ours, theirs = (statistics.median(column) for column in zip(*starts, strict=True))
-    print(
-        f"ready in {ours:.2f} s; the baseline loads in {theirs:.2f} s; {ours / theirs:.2f}x"
-    )
+    print(f"ready in {ours:.2f} s; the baseline loads in {theirs:.2f} s; {ours / theirs:.2f}x")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from cache_service.core.results import Candidate, Match
 from cache_service.matching.matcher import Matcher, similarity
 from cache_service.storage.ports import Index, Ledger
 
-MIN_SIMILARITY = 0.4
+MIN_SIMILARITY = 0.3
 """Below this cosine a stored question is not a candidate. Thresholds are tuned with it in force."""
 
 

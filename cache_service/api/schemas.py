@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from cache_service.core.documents import Revision
 from cache_service.core.errors import InvalidInputError
@@ -11,6 +11,8 @@ from cache_service.core.purge import Purge
 from cache_service.core.question import Question
 from cache_service.core.reasons import Reason
 from cache_service.core.results import Candidate, Match
+
+_MAX_FIELDS = 64
 
 Names = Annotated[list[str], Field(fail_fast=True)]
 
@@ -22,6 +24,14 @@ def example(**value: Any) -> ConfigDict:
 class Body(BaseModel):
     # A misspelt `scope` that was ignored would put an answer in the wrong partition.
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, value: object) -> object:
+        """Reporting each of a flood of unknown fields would take seconds."""
+        if isinstance(value, dict) and len(value) > _MAX_FIELDS:
+            raise ValueError(f"has more than {_MAX_FIELDS} fields")
+        return value
 
 
 class KeyFields(Body):

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Collection
 
+import regex
+
 from cache_service.core.errors import InvalidInputError
 
 MAX_QUERY_CHARS = 100_000
@@ -11,9 +13,11 @@ MAX_NAME_CHARS = 1_024
 MAX_SCOPES = 256
 MAX_DOCUMENTS = 1_000
 MAX_DEPTH = 64
+MAX_MARKS = 30
 MAX_TTL = 365 * 86_400
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MANY_MARKS = regex.compile(rf"\p{{M}}{{{MAX_MARKS + 1}}}")
 
 
 def check_text(field: str, text: str) -> None:
@@ -31,6 +35,13 @@ def check_name(field: str, text: str, limit: int = MAX_NAME_CHARS) -> None:
     if not text.strip():
         raise InvalidInputError(field, "must not be empty")
     check_text(field, text)
+
+
+def check_query(query: str) -> None:
+    check_name("query", query, MAX_QUERY_CHARS)
+    # Unicode normalisation takes time quadratic in the length of such a run.
+    if not query.isascii() and _MANY_MARKS.search(query):
+        raise InvalidInputError("query", f"has more than {MAX_MARKS} combining marks in a row")
 
 
 def check_names(field: str, names: Collection[str], limit: int) -> None:

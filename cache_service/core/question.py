@@ -32,7 +32,7 @@ class Question:
     tools: bool = False
 
     def __post_init__(self) -> None:
-        limits.check_name("query", self.query, limits.MAX_QUERY_CHARS)
+        limits.check_query(self.query)
         limits.check_names("scope", self.scope, limits.MAX_SCOPES)
         if self.user is not None:
             limits.check_name("user", self.user)

@@ -8,20 +8,23 @@ _WIDTH_FORMS = re.compile("[\u3000\uff01-\uff9f]+")
 # Inside code, quotations and multi-line text, spacing and width can be the very subject.
 _VERBATIM = re.compile(r"[\n\t`\"“「『]|(?<!\w)['‘]")
 # Only after a word: "5!", "ls ." and the pattern "a?" keep their last mark.
-_FINAL_MARK = re.compile(r"(?:(?<=[^\W\d_]{2})|(?<=[\u3040-\ud7af]))(?: ?[?。]{1,3}|\.)$")
-# "Mb" and "Pa" are not "mb" and "pa", so a short first word keeps its capital.
-_OPENING_WORD = re.compile(r"[^\W\d_]{3,}(?= )")
+_FINAL_MARK = re.compile(r"(?:(?<=[^\W\d_]{2})|(?<=[\u3040-\ud7af]))(?: ?[?？。]{1,3}|\.)$")
+# Any other first word may owe its capital to its meaning: "Mbar", "Long", "Polish".
+_OPENING_WORD = re.compile(
+    r"(?:How|What|When|Where|Which|Why|Who|Can|Could|Do|Does|Is|Are|Please)\b"
+)
+_WIDE_LETTER, _NARROW_LETTER = re.compile("[Ａ-Ｚａ-ｚ]{2}"), re.compile("[A-Za-z]{2}")
 
 
 def normalise(text: str) -> str:
-    """Fold width, spacing, a sentence's first capital and its final question mark or full stop."""
-    text = unicodedata.normalize("NFC", text).strip()
-    if _VERBATIM.search(text):
-        return text
-    text = _FINAL_MARK.sub("", " ".join(fold_width(text).split()))
-    if (word := _OPENING_WORD.match(text)) and word[0].istitle():
-        return text[0].lower() + text[1:]
-    return text
+    """Fold width, spacing, a question word's capital and a final question mark or full stop."""
+    if _VERBATIM.search(text.strip()):
+        return text.strip("\r\n").rstrip()
+    text = unicodedata.normalize("NFC", text)
+    if not (_WIDE_LETTER.search(text) and _NARROW_LETTER.search(text)):
+        text = fold_width(text)
+    text = _FINAL_MARK.sub("", " ".join(text.split()))
+    return text[0].lower() + text[1:] if _OPENING_WORD.match(text) else text
 
 
 def fold_width(text: str) -> str:

@@ -1,7 +1,9 @@
 """Cheap vetoes for small differences that a model can overlook. A guard never makes a hit."""
 
 import re
+from collections import Counter
 from collections.abc import Set
+from typing import TypeVar
 
 import regex
 
@@ -11,16 +13,21 @@ from cache_service.core.text import fold_width
 from cache_service.matching.names import currencies_in, dates_in, units_in
 from cache_service.matching.numbers import in_digits, numbers_in
 
+Bag = TypeVar("Bag", Set[str], Counter[str])
+
 _TOKEN = re.compile(
     r"(?<![\w-])--?[A-Za-z][\w-]*|\w+(?:(?:[./@]|::)\w+)*(?:\+\+|[+#](?!\w))?", re.A
 )
+# Codes that read as ordinary words or numbers: AB-123, 12A.
+_LABEL = re.compile(r"\b[A-Z]{1,5}-\d+\b|\b\d+[A-FH-J]\b", re.A)
 _CODE = re.compile(r"^-|[_@+#]|::|[A-Za-z]\d|[A-Za-z]{2}[./][A-Za-z]|[a-z]{2}[A-Z][a-z]")
-# Short options and unit symbols, in which case is meaning: -r and -R, mW and MW, Mb and MB.
-_CASED = re.compile(r"(?<![A-Za-z0-9-])-[A-Za-z]{1,4}(?![A-Za-z])")
+# Short options, paths and unit symbols, in which case is meaning: -r and -R, mW and MW, Mb and MB.
+_CASED = re.compile(r"(?<![\w-])-[A-Za-z]{1,4}\b|(?<![\w/])(?:/[\w.-]+){2,}", re.A)
 _PREFIXED = re.compile(
     r"(?<![A-Za-z])(?:[mM](?:W|Wh|V|A|Ah|Hz|Pa|J)|[KMGT][bB](?:ps)?)(?![A-Za-z])"
 )
 _OPERATOR = re.compile(r"[<>=!]=+|[<>=]+|&&|\|\||\*\*|(?<=[\d)]) ?[-+*/×÷^%] ?(?=[\d(])|(?<=\d)!")
+_MONTH_DAY = re.compile(r"(?<!\d)\d\d?[月월] ?\d\d?(?=[日号號일])")
 _SUM = re.compile(r"\d[\d.]*(?: ?[-/÷^<>] ?\d[\d.]*)+")
 # The tokenizers fold these into plain digits, so the models cannot see them.
 _RAISED = regex.compile(
@@ -35,7 +42,8 @@ def veto(a: str, b: str, language: str) -> Reason | None:
     base = base_language(language)
     digits_a, digits_b = in_digits(a, base), in_digits(b, base)
     dates_a, dates_b = dates_in(a, language), dates_in(b, language)
-    if _conflict(dates_a, dates_b):
+    days_a, days_b = set(_MONTH_DAY.findall(digits_a)), set(_MONTH_DAY.findall(digits_b))
+    if _conflict(dates_a, dates_b) or _conflict(days_a, days_b):
         return Reason.DIFFERENT_DATE
     if _identifiers_differ(a, b):
         return Reason.DIFFERENT_IDENTIFIER
@@ -50,7 +58,7 @@ def veto(a: str, b: str, language: str) -> Reason | None:
     return None
 
 
-def _conflict(a: Set[str], b: Set[str]) -> bool:
+def _conflict(a: Bag, b: Bag) -> bool:
     """Each side has something that the other lacks. A mere omission is for the judge to weigh."""
     return bool(a - b and b - a)
 
@@ -75,6 +83,7 @@ def _identifiers_differ(a: str, b: str) -> bool:
         or _has_bare_stem(only_a, words_b)
         or _has_bare_stem(only_b, words_a)
         or _recased(set(_CASED.findall(a)), set(_CASED.findall(b)))
+        or _conflict(set(_LABEL.findall(a)), set(_LABEL.findall(b)))
         or _conflict(operators_a, operators_b)
         or _conflict(quoted_a, quoted_b)
     )

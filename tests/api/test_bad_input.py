@@ -41,6 +41,8 @@ CASES = [
     (store(query=""), 422, "query: must not be empty"),
     (store(query=" \u3000\n"), 422, "query: must not be empty"),
     (store(query="a\0b"), 422, "query: contains a NUL"),
+    (store(query="a" + "\u0301\u0316" * 16), 422, "combining marks"),
+    (store(**{f"f{n}": 1 for n in range(99)}), 422, "more than 64 fields"),
     (store(query=7), 422, "query"),
     (store(query="x" * (limits.MAX_QUERY_CHARS + 1)), 422, "query: is longer"),
     (store(answer={"a": ["\0"]}), 422, "answer: contains a NUL"),

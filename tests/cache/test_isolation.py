@@ -93,7 +93,10 @@ async def test_a_personal_question_needs_a_user_and_a_ttl(cache, query):
     assert not (await cache.lookup(Question(query, user="bob"))).hit
 
 
-@pytest.mark.parametrize("query", ["how do I reset my password?", "我怎么修改我的密码", "z", "hiya", "query 981", "晚上好"])
+@pytest.mark.parametrize(
+    "query",
+    ["how do I reset my password?", "我怎么修改我的密码", "z", "hiya", "query 981", "晚上好"],
+)
 async def test_how_to_questions_and_small_talk_are_not_personal(cache, query):
     assert (await cache.store(Question(query), "steps")).stored
     assert (await cache.lookup(Question(query))).hit
