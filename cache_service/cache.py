@@ -5,11 +5,12 @@ import json
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from cache_service.core import limits
 from cache_service.core.documents import (
     EVERY_DOCUMENT,
+    UNKNOWN,
     Change,
     Revision,
     States,
@@ -25,7 +26,7 @@ from cache_service.core.language import normalise_language
 from cache_service.core.lease import VOID_LEASE, issue_lease, redeem_lease
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
-from cache_service.core.question import DEFAULT_TENANT, Key, Question, key_of
+from cache_service.core.question import DEFAULT_TENANT, Key, Question, digest, key_of
 from cache_service.core.reasons import Reason
 from cache_service.core.results import LookupResult, Match, RevisionResult, StoreResult
 from cache_service.core.text import normalise
@@ -34,6 +35,23 @@ from cache_service.matching.policy import Policies
 from cache_service.metrics import Metrics
 from cache_service.search import Finding, SemanticSearch, cites_old_version, find_exact
 from cache_service.upkeep import Upkeep
+
+
+class ProxyQuestion(Question):
+    """A question from the proxy. No context that another caller sends reaches its partitions."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """What the proxy needs to know before it pays for an answer."""
+
+    lease: str
+    answered: bool
+    """Whether the exact tier has an answer now."""
+    flight: str | None
+    """Equal for requests that one answer would serve. None if no answer could be served."""
 
 
 class Cache:
@@ -62,6 +80,10 @@ class Cache:
         self._metrics = metrics
         self._revising = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
+    @property
+    def clock(self) -> Callable[[], float]:
+        return self._clock
+
     def _rules(self, tenant: str) -> TenantRules:
         if tenant not in self._tenants:
             raise InvalidInputError("tenant", "is not in the settings")
@@ -71,9 +93,14 @@ class Cache:
         """The question's partition and exact-match key, with its language settled."""
         rules = self._rules(question.tenant)
         if question.language is not None:
-            return key_of(question, normalise_language(question.language))
-        text = normalise(question.query)
-        return key_of(question, detect_language(text, rules.languages, rules.default_language))
+            language = normalise_language(question.language)
+        else:
+            text = normalise(question.query)
+            language = detect_language(text, rules.languages, rules.default_language)
+        key = key_of(question, language)
+        if isinstance(question, ProxyQuestion):
+            return Key(key.audience, digest("proxy", key.partition), digest("proxy", key.question))
+        return key
 
     def _admit(self, question: Question) -> tuple[Key, TenantRules]:
         rules = self._rules(question.tenant)
@@ -112,6 +139,24 @@ class Cache:
                 result = replace(result, reason=Reason.UNAVAILABLE)
         self._metrics.lookups.labels(question.tenant, result.reason).inc()
         return result
+
+    async def reserve(self, question: Question, collections: Collection[str] = ()) -> Reservation:
+        """One ledger read and no model. A revision or a purge changes the flight's name."""
+        key, _ = self._admit(question)
+        documents = question.documents
+        cited = {*(documents or ()), *collections}
+        names = sorted(cited | {EVERY_DOCUMENT}) if cited else []
+        snapshot = await self._ledger.read(
+            question.tenant, questions=[key.question], documents=names
+        )
+        changes = [(name, snapshot.states.get(name, UNKNOWN).changed) for name in names]
+        flight = digest(key.question, documents, changes, snapshot.epoch, snapshot.last_purge)
+        futile = documents == {} or cites_old_version(documents, snapshot)
+        return Reservation(
+            issue_lease(key, snapshot, self._clock()),
+            answered=find_exact(question, key, snapshot, self._clock()).hit is not None,
+            flight=None if futile else flight,
+        )
 
     async def _by_meaning(
         self, question: Question, key: Key, snapshot: Snapshot, miss: LookupResult
@@ -311,6 +356,12 @@ class Cache:
         return True
 
 
+def check_keeping(ttl: float | None, collections: Collection[str]) -> None:
+    if ttl is not None and not 0 < ttl <= limits.MAX_TTL:
+        raise InvalidInputError("ttl", f"must be above 0 and at most {limits.MAX_TTL} seconds")
+    limits.check_names("collections", collections, limits.MAX_DOCUMENTS)
+
+
 def _check_store(
     question: Question,
     answer: object,
@@ -319,9 +370,7 @@ def _check_store(
     collections: Collection[str],
 ) -> None:
     limits.check_json("answer", answer)
-    if ttl is not None and not 0 < ttl <= limits.MAX_TTL:
-        raise InvalidInputError("ttl", f"must be above 0 and at most {limits.MAX_TTL} seconds")
-    limits.check_names("collections", collections, limits.MAX_DOCUMENTS)
+    check_keeping(ttl, collections)
     if lease is None and None in (question.documents or {}).values():
         raise InvalidInputError(
             "documents", "has a null version; cite the version, or pass the lookup's lease"

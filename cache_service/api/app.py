@@ -1,12 +1,15 @@
 """The FastAPI application."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
 
-from cache_service.api import entries, feedback, health, problems, revisions
+from cache_service.api import entries, feedback, health, problems, proxy, revisions, stats
 from cache_service.api.auth import Keyring
+from cache_service.gateway.proxy import Gateway
 from cache_service.wiring import Service
 
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics", "/v1/webhooks/")
@@ -24,15 +27,30 @@ class _App(FastAPI):
 
 
 def create_app(service: Service) -> FastAPI:
+    gateway = Gateway(
+        settings=service.settings,
+        cache=service.cache,
+        ledger=service.ledger,
+        upkeep=service.upkeep,
+        metrics=service.metrics,
+    )
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with gateway.running():
+            yield
+
     app = _App(
         title="cache-service",
         summary="A semantic response cache that verifies every hit",
         version=version("cache-service"),
         redoc_url=None,
+        lifespan=lifespan,
     )
     app.state.service = service
+    app.state.gateway = gateway
     app.state.keyring = Keyring(service.settings)
     problems.install(app, service.upkeep.note_fault)
-    for module in (entries, revisions, feedback, health):
+    for module in (entries, revisions, feedback, proxy, stats, health):
         app.include_router(module.router)
     return app

@@ -59,13 +59,15 @@ class Keyring:
                 caller = Caller(name, limited.roles, limited.scopes, limited.backends)
                 self._callers[_fingerprint(limited.key.get_secret_value())] = caller
 
-    def caller(self, request: Request, role: Role) -> Caller:
+    def caller(self, request: Request, role: Role, url_key: str | None = None) -> Caller:
+        """`url_key` is for Gemini's routes, whose clients may put the key in the URL."""
         if self._keyless:
             _refuse_other_sites(request)
             return Caller(DEFAULT_TENANT)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         offered = [token.strip()] if scheme.lower() == "bearer" else []
         offered += [request.headers[name] for name in _KEY_HEADERS if name in request.headers]
+        offered += [url_key] if url_key else []
         caller = self._callers.get(_fingerprint(offered[0])) if offered else None
         if caller is None:
             cause = "The API key is not valid." if offered else "An API key is required."

@@ -1,5 +1,106 @@
 """Commands about the proxy."""
 
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from cache_service.cli.common import plain_errors
+from cache_service.core.errors import InvalidInputError, SetupError
+
+if TYPE_CHECKING:
+    from cache_service.gateway.report import Figures, Money, Report
+
 app = typer.Typer()
+
+
+@app.command()
+def stats(
+    url: Annotated[str, typer.Option(help="The running service.")] = "http://127.0.0.1:8080",
+    key: Annotated[
+        str | None, typer.Option(envvar="CACHE_SERVICE_API_KEY", help="A key of the tenant.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the reply of /v1/stats.")] = False,
+) -> None:
+    """Show what the proxy has spent and saved, by model."""
+    with plain_errors():
+        report = _fetch(url, key)
+    typer.echo(report.model_dump_json(indent=2) if as_json else _table(report))
+
+
+def _fetch(url: str, key: str | None) -> "Report":
+    import httpx2
+
+    from cache_service.gateway.report import Report
+
+    headers = {"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
+    try:
+        response = httpx2.get(f"{url.rstrip('/')}/v1/stats", headers=list(headers.items()))
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise SetupError(
+            f"Cannot reach the service at {url} ({type(error).__name__}). Start it, or pass --url."
+        ) from None
+    if response.status_code == 401:
+        raise SetupError("The service wants a valid key. Pass --key, or set CACHE_SERVICE_API_KEY.")
+    try:
+        if response.is_success:
+            return Report.model_validate_json(response.content)
+        raise SetupError(f"{url} answered {response.status_code}: {response.json()['detail']}")
+    except (ValueError, LookupError, TypeError):
+        raise SetupError(f"{url} is not a cache-service. Check --url.") from None
+
+
+def _dollars(money: "Money") -> str:
+    known = f"{'-' if money.known_cost < 0 else ''}${abs(money.known_cost):,.4f}"
+    if money.cost is not None:
+        return known
+    return f"{known} + unknown" if money.known_cost else "unknown"
+
+
+def _section(name: str, figures: "Figures") -> list[str]:
+    spent, saved = figures.spent, figures.saved_by_response_cache
+    prompt = figures.saved_by_prompt_cache
+    return [
+        name,
+        f"  requests                 {figures.hits:,} hits, {figures.misses:,} misses, "
+        f"{figures.bypasses:,} bypasses, {figures.unmetered_calls:,} with no usage reported",
+        f"  spent                    {_dollars(spent)} "
+        f"({spent.input_tokens:,} tokens in, {spent.output_tokens:,} out)",
+        f"  saved by response cache  {_dollars(saved)} "
+        f"({saved.input_tokens:,} tokens in, {saved.output_tokens:,} out)",
+        f"  saved by prompt cache    {_dollars(prompt)} "
+        f"({prompt.read_tokens:,} tokens read, {prompt.written_tokens:,} written)",
+        *([f"  last prompt-cache miss   {prompt.last_miss}"] if prompt.last_miss else []),
+    ]
+
+
+def _table(report: "Report") -> str:
+    total = f"All models of {report.tenant} ({report.errors:,} backend errors)"
+    sections = [*report.models.items(), (total, report.total)]
+    return "\n\n".join("\n".join(_section(name, figures)) for name, figures in sections)
+
+
+@app.command()
+def diagnose(
+    first: Annotated[Path, typer.Argument(metavar="A.json", help="A request's JSON body.")],
+    second: Annotated[Path, typer.Argument(metavar="B.json", help="The request after it.")],
+) -> None:
+    """Say whether B can read A's prompt from the provider's cache, and if not, why."""
+    from cache_service.gateway.diagnose import compare
+
+    with plain_errors():
+        lines = compare([(str(path), _request(path)) for path in (first, second)])
+    typer.echo("\n".join(lines))
+
+
+def _request(path: Path) -> dict[str, Any]:
+    try:
+        body = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InvalidInputError(str(path), f"cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(str(path), f"is not JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise InvalidInputError(str(path), "must hold one JSON object, the body of a request")
+    return body

@@ -65,7 +65,7 @@ async def _run(settings: "Settings", listener: socket.socket) -> None:
     async with open_service(settings) as service:
         # Access logs are off: they cost time on every hit, and a URL can carry a key.
         options = uvicorn.Config(
-            create_app(service), log_config=None, access_log=False, lifespan="off"
+            create_app(service), log_config=None, access_log=False, lifespan="on"
         )
         # Uvicorn raises the signal again once it has drained, which would skip closing the stores.
         for stop in (signal.SIGTERM, signal.SIGINT):

@@ -29,6 +29,12 @@ class Reason(StrEnum):
     SHADOW = auto()
     UNAVAILABLE = auto()
 
+    # The proxy went round the cache, or did not store a reply.
+    SERVER_STATE = auto()
+    UNSUPPORTED = auto()
+    CACHE_CONTROL = auto()
+    INCOMPLETE = auto()
+
     # Only in the explanation of a lookup.
     NOT_JUDGED = auto()
 

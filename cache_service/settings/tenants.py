@@ -59,6 +59,7 @@ class TenantSettings(Section):
     min_confidence: float = Field(_DEFAULTS.min_confidence, ge=0, le=1)
     max_entries: PositiveInt = _DEFAULTS.max_entries
     max_bytes: PositiveInt = _DEFAULTS.max_bytes
+    user_from_request: bool = True
 
     @field_validator("webhook_secret")
     @classmethod

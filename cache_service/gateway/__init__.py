@@ -1,0 +1,1 @@
+"""The proxy: provider requests in, cached or forwarded replies out."""

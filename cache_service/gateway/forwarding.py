@@ -1,0 +1,153 @@
+"""One call to a backend: prepared for its prompt cache, relayed, accounted for and stored."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+import httpx2
+
+from cache_service.core.reasons import Reason
+from cache_service.core.results import StoreResult
+from cache_service.gateway.accounts import Accounts
+from cache_service.gateway.backends import Backend, Backends
+from cache_service.gateway.call import Call, Reply
+from cache_service.gateway.directives import forward_kind, forward_status
+from cache_service.gateway.errors import ProxyError
+from cache_service.gateway.flight import Ending, Flight
+from cache_service.gateway.keying import FORMAT
+from cache_service.gateway.prompt_cache import Placement, PromptCache
+from cache_service.gateway.relay import Relay
+from cache_service.gateway.usage import Usage
+from cache_service.gateway.wire import MISSHAPEN, Json, encode
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    call: Call
+    backend: Backend
+    reason: Reason
+    store: Callable[[Json], Awaitable[StoreResult]] | None = None
+    """None where the reply is not to be kept."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Forwarder:
+    backends: Backends
+    prompt_cache: PromptCache
+    accounts: Accounts
+    clock: Callable[[], float]
+
+    async def forward(self, miss: Miss, flight: Flight) -> None:
+        call, backend = miss.call, miss.backend
+        content, placement = self._prepare(call, backend)
+        relay, reply, failed = Relay(call, backend, flight.emit), None, False
+        try:
+            async with self.backends.send(backend, call, content) as response:
+                failed = not response.is_success
+                if not failed and "text/event-stream" in response.headers.get("content-type", ""):
+                    await _stream(miss, flight, response, relay)
+                    return
+                body = await response.aread()
+            reply = _parse(call, body)
+            result = None if failed else await _settle(miss, flight, reply, whole=True)
+            if failed or reply.get("error"):
+                body = backend.redact(body)
+            flight.answer(Reply(response.status_code, _headers(miss, response, result), body))
+        except ProxyError:
+            failed = True
+            raise
+        finally:
+            if failed:
+                self.accounts.failed(call)
+            else:
+                # A call that was cut or cancelled is billed too, for as much as is known.
+                self._account(miss, _usage(call, reply or relay.assembler.reply), placement)
+
+    def _prepare(self, call: Call, backend: Backend) -> tuple[bytes, Placement | None]:
+        body, placement = call.body, None
+        with suppress(*MISSHAPEN):
+            stream_usage = backend.settings.stream_usage and not call.directives.no_transform
+            body = call.api.outbound(body, stream_usage=stream_usage)
+            placement = self.prompt_cache.place(call, body, backend, self.clock())
+            body = placement.body
+        return call.raw if body is call.body else encode(body), placement
+
+    def _account(self, miss: Miss, usage: Usage | None, placement: Placement | None) -> None:
+        bypass = forward_kind(miss.reason) == "bypass"
+        self.accounts.forwarded(miss.call, miss.backend, usage, bypass=bypass)
+        if usage and placement:
+            self.accounts.diagnosed(miss.call, placement.diagnose(usage))
+
+    async def pass_through(self, call: Call) -> Reply:
+        """For model lists and token counts, which are neither cached nor billed."""
+        backend = self.backends.choose(call)
+        async with self.backends.send(backend, call, call.raw) as response:
+            body = await response.aread()
+        body = body if response.is_success else backend.redact(body)
+        return Reply(response.status_code, backend.relayed_headers(response), body)
+
+
+async def _stream(miss: Miss, flight: Flight, response: httpx2.Response, relay: Relay) -> None:
+    async def settle() -> None:
+        folded = relay.assembler
+        await _settle(miss, flight, folded.reply, whole=folded.lossless and not folded.failed)
+
+    # The second header asks nginx not to buffer.
+    headers = [*_headers(miss, response, None), ("x-accel-buffering", "no")]
+    flight.answer(Reply(response.status_code, headers, flight.chunks()))
+    await relay.run(response, settle)
+
+
+async def _settle(miss: Miss, flight: Flight, reply: Json, *, whole: bool) -> StoreResult | None:
+    """Store the reply if it is fit to be, and let the waiters go."""
+    if miss.store is None:
+        return None
+    api = miss.call.api
+    try:
+        if refusal := api.unfit(reply) or (None if whole else Reason.INCOMPLETE):
+            result = StoreResult(refusal)
+        else:
+            kept, usage = api.keepsake(reply), _usage(miss.call, reply)
+            # A reply that could not be replayed must fail now, and not on each hit.
+            list(api.events(api.renewed(kept, miss.call.body, 0), miss.call.body))
+            answer = {"format": FORMAT, "reply": kept, "usage": asdict(usage) if usage else None}
+            result = await miss.store(answer)
+    except MISSHAPEN:
+        result = StoreResult(Reason.UNSUPPORTED)
+    flight.end(Ending.STORED if result.stored else Ending.UNSHARED)
+    return result
+
+
+def _parse(call: Call, body: bytes) -> Json:
+    with suppress(*MISSHAPEN):
+        parsed = json.loads(body)
+        if isinstance(parsed, dict):
+            return parsed
+        # Without alt=sse, Gemini streams one JSON array.
+        assembler = call.api.assembler()
+        for event in parsed:
+            assembler.add(event)
+        return assembler.reply
+    return {}
+
+
+def _usage(call: Call, reply: Json) -> Usage | None:
+    with suppress(*MISSHAPEN):
+        return call.api.usage(reply)
+    return None
+
+
+def _headers(
+    miss: Miss, response: httpx2.Response, result: StoreResult | None
+) -> list[tuple[str, str]]:
+    relayed = miss.backend.relayed_headers(response)
+    ours = forward_status(
+        miss.reason,
+        response.status_code,
+        entry_id=result.entry_id if result else None,
+        refusal=result.reason if result and not result.stored else None,
+    )
+    earlier = [value for name, value in relayed if name == "cache-status"]
+    others = [(name, value) for name, value in relayed if name != "cache-status"]
+    return [*others, ("cache-status", ", ".join([*earlier, ours]))]

@@ -1,0 +1,88 @@
+"""Passes a backend's stream on as it arrives, while folding it into one reply."""
+
+import json
+from collections.abc import Awaitable, Callable
+
+import httpx2
+
+from cache_service.gateway.backends import Backend
+from cache_service.gateway.call import Call
+from cache_service.gateway.errors import ProxyError
+from cache_service.gateway.wire import MISSHAPEN, Framer, data_of
+
+
+class Relay:
+    """Only the closing events are held back, until the answer is stored.
+
+    A client that has seen the end of a reply therefore finds it cached.
+    """
+
+    def __init__(self, call: Call, backend: Backend, emit: Callable[[bytes], None]) -> None:
+        self._call = call
+        self._backend = backend
+        self._emit = emit
+        self._held: list[bytes] = []
+        self.assembler = call.api.assembler()
+
+    async def run(self, response: httpx2.Response, settle: Callable[[], Awaitable[None]]) -> None:
+        """`settle` is called once, when the stream has ended in the way that its API requires."""
+        assembler, framer, settled, failure = self.assembler, Framer(), False, None
+        try:
+            async for chunk in response.aiter_bytes():
+                for event in framer.feed(chunk):
+                    self._take(event)
+                    if not assembler.ending or assembler.failed:
+                        self._release()
+                if assembler.ended:
+                    if not settled:
+                        settled = True
+                        await settle()
+                    self._release()
+        except httpx2.HTTPError as error:
+            failure = self._backend.failure(error)
+        else:
+            self._take_rest(framer.rest)
+            assembler.ended |= assembler.ending and not assembler.has_end_marker
+            if assembler.ended and not settled:
+                await settle()
+            if assembler.cut_short:
+                message = f"The backend {self._backend.name!r} ended its stream before the answer."
+                failure = ProxyError(502, message)
+        self._release()
+        # No SDK raises on a stream that merely stops.
+        if failure and not assembler.ended and not assembler.failed:
+            self._emit(self._call.api.error_event(failure.status, str(failure)))
+
+    def _take(self, event: bytes) -> None:
+        assembler, data = self.assembler, data_of(event)
+        if data == b"[DONE]":
+            assembler.ended |= assembler.ending
+            if not assembler.ended and not assembler.failed:
+                return
+        elif data:
+            try:
+                parsed = json.loads(data)
+                assembler.add(parsed)
+                if self._call.api.is_extra(parsed, self._call.body):
+                    return
+            except MISSHAPEN:
+                assembler.lossless = False
+        self._held.append(self._backend.redact(event) if assembler.failed else event)
+
+    def _take_rest(self, rest: bytes) -> None:
+        """Bytes after the last blank line: a whole event, Gemini's bare error, or a fragment."""
+        if not (text := data_of(rest) or rest.strip()):
+            return
+        try:
+            parsed = None if text == b"[DONE]" else json.loads(text)
+        except MISSHAPEN:
+            self.assembler.lossless = False
+            return
+        if parsed is not None and not data_of(rest):
+            rest = b"data: " + json.dumps(parsed).encode()
+        self._take(rest.rstrip() + b"\n\n")
+
+    def _release(self) -> None:
+        if self._held:
+            self._emit(b"".join(self._held))
+            self._held.clear()

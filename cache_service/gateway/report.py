@@ -1,0 +1,90 @@
+"""The statistics of `GET /v1/stats`, and the names of the totals behind them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from pydantic import BaseModel, Field
+
+_PREFIX = "proxy1:"
+NANO = 10**9
+"""Money is counted in billionths of a US dollar."""
+
+
+class Money(BaseModel):
+    cost: float | None = Field(description="US dollars; null if any call had no known price")
+    known_cost: float = Field(description="Of the calls that had one")
+    unpriced_calls: int
+
+
+class Tokens(Money):
+    input_tokens: int
+    output_tokens: int
+
+
+class PromptSavings(Money):
+    read_tokens: int
+    written_tokens: int
+    outcomes: dict[str, int]
+    last_miss: str | None = Field(description="The latest explanation, from this replica")
+
+
+class Figures(BaseModel):
+    hits: int
+    misses: int
+    bypasses: int
+    unmetered_calls: int = Field(description="Backend calls that reported no usage")
+    spent: Tokens
+    saved_by_response_cache: Tokens
+    saved_by_prompt_cache: PromptSavings
+
+
+class Report(BaseModel):
+    tenant: str
+    errors: int = Field(description="Backend calls that failed before a reply began")
+    total: Figures
+    models: dict[str, Figures]
+
+
+def count_name(model: str, field: str) -> str:
+    return f"{_PREFIX}{field}:{model}"
+
+
+def report_of(tenant: str, counts: Mapping[str, int], explained: Mapping[str, str]) -> Report:
+    models, total = defaultdict[str, Counter[str]](Counter), Counter[str]()
+    for name, count in counts.items():
+        if name.startswith(_PREFIX):
+            field, _, model = name.removeprefix(_PREFIX).partition(":")
+            models[model][field] += count
+            total[field] += count
+    return Report(
+        tenant=tenant,
+        errors=total["errors"],
+        total=_figures(total, None),
+        models={
+            name: _figures(models[name], explained.get(name)) for name in sorted(models) if name
+        },
+    )
+
+
+def _figures(counts: Counter[str], last_miss: str | None) -> Figures:
+    def account(name: str, *kinds: str) -> dict[str, object]:
+        known, unpriced = counts[f"{name}.cost"] / NANO, counts[f"{name}.unpriced"]
+        money = {"cost": None if unpriced else known, "known_cost": known}
+        tokens = {f"{kind}_tokens": counts[f"{name}.{kind}"] for kind in kinds}
+        return {**money, "unpriced_calls": unpriced, **tokens}
+
+    outcomes = {
+        name.removeprefix("outcome."): count
+        for name, count in sorted(counts.items())
+        if name.startswith("outcome.")
+    }
+    prompt = {**account("prompt", "read", "written"), "outcomes": outcomes, "last_miss": last_miss}
+    return Figures.model_validate(
+        {
+            **{name: counts[name] for name in ("hits", "misses", "bypasses")},
+            "unmetered_calls": counts["unmetered"],
+            "spent": account("spent", "input", "output"),
+            "saved_by_response_cache": account("saved", "input", "output"),
+            "saved_by_prompt_cache": prompt,
+        }
+    )
