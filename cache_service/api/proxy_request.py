@@ -110,8 +110,9 @@ def _checked(fields: Json) -> Options:
         given = _CacheObject.model_validate(fields)
     except ValidationError as error:
         raise invalid(error.errors(include_input=False, include_url=False)) from None
-    values = {name: value for name, value in given if value is not None}
-    options = Options(**values | {"tools": bool(given.tools)})
+    values: Json = {name: value for name, value in given if value is not None}
+    values["tools"] = bool(given.tools)
+    options = Options(**values)
     Question(
         "?", scope=options.scope, user=given.user, context=given.context, documents=given.documents
     )

@@ -34,9 +34,9 @@ def _fetch(url: str, key: str | None) -> "Report":
 
     from cache_service.gateway.report import Report
 
-    headers = {"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
+    headers = {b"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
     try:
-        response = httpx2.get(f"{url.rstrip('/')}/v1/stats", headers=list(headers.items()))
+        response = httpx2.get(f"{url.rstrip('/')}/v1/stats", headers=headers)
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise SetupError(
             f"Cannot reach the service at {url} ({type(error).__name__}). Start it, or pass --url."

@@ -37,16 +37,8 @@ class Accounts:
         self._pending = defaultdict[str, Counter[str]](Counter)
         self._saving = asyncio.Lock()
         self._explained = LRUCache[tuple[str, str], str](_EXPLAINED)
-        self._logged = TTLCache[tuple[str, str, Outcome], bool](_EXPLAINED, _LOG_EVERY)
-        self._requests = metrics.counter(
-            "proxy_requests", "Proxied requests by outcome", "tenant", "outcome"
-        )
-        self._tokens = metrics.counter(
-            "proxy_tokens", "Tokens spent and saved", "tenant", "account", "kind"
-        )
-        self._outcomes = metrics.counter(
-            "prompt_cache", "Backend calls by prompt-cache outcome", "tenant", "outcome"
-        )
+        self._logged: TTLCache[tuple[str, str, Outcome], bool] = TTLCache(_EXPLAINED, _LOG_EVERY)
+        self._metrics = metrics
 
     def _add(self, call: Call, counts: Mapping[str, int]) -> None:
         for field, count in counts.items():
@@ -56,18 +48,18 @@ class Accounts:
         money = {"unpriced": 1} if cost is None else {"cost": cost}
         self._add(call, {f"{account}.{name}": n for name, n in (tokens | money).items()})
         for kind, count in tokens.items():
-            self._tokens.labels(call.tenant, account, kind).inc(count)
+            self._metrics.proxy_tokens.labels(call.tenant, account, kind).inc(count)
 
     def _cost(self, call: Call, backend: Backend, usage: Usage) -> int | None:
         return self._prices.cost(usage, backend, call.model or "", self._clock())
 
     def failed(self, call: Call) -> None:
         """Kept under no model, since the name may be the very thing that was wrong."""
-        self._requests.labels(call.tenant, "errors").inc()
+        self._metrics.proxy_requests.labels(call.tenant, "errors").inc()
         self._pending[call.tenant][count_name("", "errors")] += 1
 
     def served(self, call: Call, backend: Backend, stored: Usage | None) -> None:
-        self._requests.labels(call.tenant, "hits").inc()
+        self._metrics.proxy_requests.labels(call.tenant, "hits").inc()
         self._add(call, {"hits": 1})
         if stored is None:
             self._book(call, "saved", None)
@@ -77,7 +69,7 @@ class Accounts:
 
     def forwarded(self, call: Call, backend: Backend, usage: Usage | None, *, bypass: bool) -> None:
         outcome = "bypasses" if bypass else "misses"
-        self._requests.labels(call.tenant, outcome).inc()
+        self._metrics.proxy_requests.labels(call.tenant, outcome).inc()
         self._add(call, {outcome: 1, "unmetered": int(usage is None)})
         if usage is None:
             return
@@ -90,7 +82,7 @@ class Accounts:
 
     def diagnosed(self, call: Call, diagnosis: Diagnosis) -> None:
         outcome, model = diagnosis.outcome, _model(call)
-        self._outcomes.labels(call.tenant, outcome).inc()
+        self._metrics.prompt_cache.labels(call.tenant, outcome).inc()
         self._add(call, {f"outcome.{outcome}": 1})
         if diagnosis.detail:
             self._explained[call.tenant, model] = f"{outcome}: {diagnosis.detail}"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cache as once
 
 import httpx2
 
@@ -41,12 +42,29 @@ class Forwarder:
     async def forward(self, miss: Miss, flight: Flight) -> None:
         call, backend = miss.call, miss.backend
         content, placement = self._prepare(call, backend)
-        relay, reply, failed = Relay(call, backend, flight.emit), None, False
+        relay, failed = Relay(call, backend, flight.emit), False
+        reply: Json = {}
+
+        @once
+        def account() -> None:
+            if failed:
+                self.accounts.failed(call)
+            else:
+                self._account(miss, _usage(call, reply or relay.assembler.reply), placement)
+
+        async def settle_stream() -> None:
+            account()
+            folded = relay.assembler
+            await _settle(miss, flight, folded.reply, whole=folded.lossless and not folded.failed)
+
         try:
             async with self.backends.send(backend, call, content) as response:
                 failed = not response.is_success
                 if not failed and "text/event-stream" in response.headers.get("content-type", ""):
-                    await _stream(miss, flight, response, relay)
+                    # The second header asks nginx not to buffer.
+                    headers = [*_headers(miss, response, None), ("x-accel-buffering", "no")]
+                    flight.answer(Reply(response.status_code, headers, flight.chunks()))
+                    await relay.run(response, settle_stream)
                     return
                 body = await response.aread()
             reply = _parse(call, body)
@@ -58,11 +76,8 @@ class Forwarder:
             failed = True
             raise
         finally:
-            if failed:
-                self.accounts.failed(call)
-            else:
-                # A call that was cut or cancelled is billed too, for as much as is known.
-                self._account(miss, _usage(call, reply or relay.assembler.reply), placement)
+            # A call that was cut or cancelled is billed too, for as much as is known.
+            account()
 
     def _prepare(self, call: Call, backend: Backend) -> tuple[bytes, Placement | None]:
         body, placement = call.body, None
@@ -86,17 +101,6 @@ class Forwarder:
             body = await response.aread()
         body = body if response.is_success else backend.redact(body)
         return Reply(response.status_code, backend.relayed_headers(response), body)
-
-
-async def _stream(miss: Miss, flight: Flight, response: httpx2.Response, relay: Relay) -> None:
-    async def settle() -> None:
-        folded = relay.assembler
-        await _settle(miss, flight, folded.reply, whole=folded.lossless and not folded.failed)
-
-    # The second header asks nginx not to buffer.
-    headers = [*_headers(miss, response, None), ("x-accel-buffering", "no")]
-    flight.answer(Reply(response.status_code, headers, flight.chunks()))
-    await relay.run(response, settle)
 
 
 async def _settle(miss: Miss, flight: Flight, reply: Json, *, whole: bool) -> StoreResult | None:

@@ -114,7 +114,7 @@ def diverge(old: Sequence[Block], new: Sequence[Block]) -> Divergence | None:
 def _difference(path: Path, a: Any, b: Any) -> tuple[str, str, str, str]:
     children: list[tuple[str | int, Any, Any]] = []
     if isinstance(a, str) and isinstance(b, str):
-        at = len(commonprefix([a, b]))
+        at = len(commonprefix([a, b]))  # noqa: RUF071
         start = max(0, at - 2 * _EXCERPT)
         cause = _text_cause(a[start : at + 2 * _EXCERPT], b[start : at + 2 * _EXCERPT], at - start)
         if cause == "the text differs" and len(a) == len(b) and sorted(a) == sorted(b):

@@ -122,8 +122,16 @@ class Responses(OpenAiApi):
         }
 
     def events(self, reply: Json, body: Json) -> Iterator[bytes]:
-        begun = reply | {"status": "in_progress", "output": [], "usage": None, "completed_at": None}
-        events = [("created", {"response": begun}), ("in_progress", {"response": begun})]
+        begun = {
+            **reply,
+            "status": "in_progress",
+            "output": [],
+            "usage": None,
+            "completed_at": None,
+        }
+        events: list[tuple[str, Json]] = [
+            (kind, {"response": begun}) for kind in ("created", "in_progress")
+        ]
         for index, item in enumerate(reply["output"]):
             events += [(kind, {"output_index": index, **data}) for kind, data in _item_events(item)]
         for number, (kind, data) in enumerate([*events, ("completed", {"response": reply})]):
