@@ -106,7 +106,7 @@ async def _serve(
     request: Request, api: Api, handler: Handler, model: str | None = None, action: str = ""
 ) -> Response:
     try:
-        path = request.url.path
+        path = request.scope["route"].path
         if model is not None:
             # The name goes into a URL that carries the backend's key.
             if model in ("", ".") or ".." in model:
@@ -164,7 +164,7 @@ def _client_api(request: Request) -> Api:
     if "anthropic-version" in request.headers:
         return APIS["messages"]
     google = "x-goog-api-key" in request.headers or "key" in request.query_params
-    return APIS["gemini" if google or request.url.path.startswith("/v1beta/") else "chat"]
+    return APIS["gemini" if google or request.scope["path"].startswith("/v1beta/") else "chat"]
 
 
 @router.get("/v1/models")

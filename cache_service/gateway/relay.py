@@ -25,7 +25,7 @@ class Relay:
         self.assembler = call.api.assembler()
 
     async def run(self, response: httpx2.Response, settle: Callable[[], Awaitable[None]]) -> None:
-        """`settle` is called once, when the stream has ended in the way that its API requires."""
+        """`settle` is called at most once, when the stream has ended as its API requires."""
         assembler, framer, settled, failure = self.assembler, Framer(), False, None
         try:
             async for chunk in response.aiter_bytes():
@@ -42,7 +42,7 @@ class Relay:
             failure = self._backend.failure(error)
         else:
             self._take_rest(framer.rest)
-            assembler.ended |= assembler.ending and not assembler.has_end_marker
+            assembler.finish()
             if assembler.ended and not settled:
                 await settle()
             if assembler.cut_short:
@@ -56,9 +56,7 @@ class Relay:
     def _take(self, event: bytes) -> None:
         assembler, data = self.assembler, data_of(event)
         if data == b"[DONE]":
-            assembler.ended |= assembler.ending
-            if not assembler.ended and not assembler.failed:
-                return
+            assembler.ending = assembler.ended = True
         elif data:
             try:
                 parsed = json.loads(data)

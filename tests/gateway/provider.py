@@ -38,6 +38,8 @@ class Script:
     headers: dict = field(default_factory=dict)
     fault: str | None = None
     """After the first words of a stream: "error", "cut" (a clean end) or "drop"."""
+    done: bool = True
+    """Whether a chat stream ends with [DONE]."""
     gate: asyncio.Event | None = None
     """A stream waits for it after its first words, and a plain reply before it begins."""
 
@@ -190,18 +192,20 @@ async def _stream(api, events, script, call):
         data = json.dumps(event, ensure_ascii=False)
         return f"{name}data: {data}" + ("\r\n\r\n" if api == "gemini" else "\n\n")
 
-    call.hung_up = True
     for event in events:
         if event is not None:
             yield frame(event)
             continue
         if script.gate:
-            await script.gate.wait()
+            try:
+                await script.gate.wait()
+            except asyncio.CancelledError:
+                call.hung_up = True
+                raise
         if script.fault == "error":
             error = {"error": {"code": 503, "message": f"overloaded, key {KEY}"}}
             yield frame({"type": "error", **error} if api in ("messages", "responses") else error)
         if script.fault:
             return
-    call.hung_up = False
-    if api == "chat":
+    if api == "chat" and script.done:
         yield "data: [DONE]\n\n"

@@ -1,6 +1,7 @@
 """Keys, the choice of backend, and limits."""
 
 import socket
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -100,6 +101,6 @@ async def test_a_reply_of_an_unknown_shape_is_passed_on_and_not_stored(acme, pro
 def test_events_survive_any_chunking(newline, cuts):
     stream = "event: a\ndata: 1\u2028一\n\n: ping\n\ndata: 2\n\n".replace("\n", newline).encode()
     edges, framer = [0, *sorted(cuts), 60], Framer()
-    events = [e for a, b in zip(edges, edges[1:], strict=False) for e in framer.feed(stream[a:b])]  # noqa: RUF007
+    events = [e for a, b in pairwise(edges) for e in framer.feed(stream[a:b])]
     assert b"".join(events) + framer.rest == stream
     assert [data_of(event) for event in events] == ["1\u2028一".encode(), b"", b"2"]

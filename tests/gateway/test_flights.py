@@ -23,15 +23,13 @@ def gate(provider):
 @pytest.fixture
 def launch(service, monkeypatch):
     """Starts requests, and returns their tasks once all have reached the gateway."""
-    reserve, arrived = service.cache.reserve, set()
+    reserve, arrived = service.cache.reserve, {}
 
     async def counted(question, *rest):
         reservation = await reserve(question, *rest)
-        arrived.add(id(question))
-        counted.keep.append(question)
+        arrived[id(question)] = question
         return reservation
 
-    counted.keep = []
     monkeypatch.setattr(service.cache, "reserve", counted)
 
     async def _launch(requests):
@@ -59,6 +57,7 @@ async def test_a_miss_streams_before_it_ends_and_hanging_up_cancels_it(acme, pro
         return (await stats())["total"]["unmetered_calls"] == 1
 
     await eventually(accounted)
+    await until(lambda: provider.calls[0].hung_up)
     gate.set()
     again = await acme.post("/v1/chat/completions", json=BODY)
     assert "Answer 2" in again.text

@@ -49,7 +49,7 @@ async def test_parts_and_markers_equal_plain_text_and_history_counts(claude):
 async def test_a_picture_is_keyed_exactly(chat):
     async def about(url):
         picture = {"type": "image_url", "image_url": {"url": url}}
-        return (await chat.ask([{"type": "text", "text": "What is this?"}, picture])).hit
+        return (await chat.ask([{"type": "text", "text": "Describe the picture."}, picture])).hit
 
     assert [await about(f"data:image/png;base64,{x}") for x in "ABA"] == [False, False, True]
 

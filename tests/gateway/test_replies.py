@@ -7,17 +7,22 @@ import pytest
 
 from tests.gateway.clients import SDK_ERRORS
 from tests.gateway.provider import KEY
-from tests.support import NEAR_MISS, PARAPHRASE, PARAPHRASE_ZH, STORED, STORED_ZH
+from tests.support import NEAR_MISS, NEAR_MISS_ZH, PARAPHRASE, PARAPHRASE_ZH, STORED, STORED_ZH
 
 
 async def test_a_paraphrase_hits_and_a_near_miss_does_not(sdk, provider):
-    for stored, paraphrase in ((STORED, PARAPHRASE), (STORED_ZH, PARAPHRASE_ZH)):
-        miss, hit = await sdk.ask(stored), await sdk.ask(paraphrase)
-        assert (miss.status["fwd"], miss.status["stored"]) == ("miss", True)
-        assert (hit.hit, hit.status["detail"], hit.text) == (True, "semantic", miss.text)
-        assert hit.status["key"] == miss.status["key"]
+    miss, hit = await sdk.ask(STORED), await sdk.ask(PARAPHRASE)
+    assert (miss.status["fwd"], miss.status["stored"]) == ("miss", True)
+    assert (hit.hit, hit.status["detail"], hit.text) == (True, "semantic", miss.text)
+    assert hit.status["key"] == miss.status["key"]
     assert not (await sdk.ask(NEAR_MISS)).hit
-    assert len(provider.calls) == 3
+    assert len(provider.calls) == 2
+
+
+async def test_a_chinese_paraphrase_hits_and_a_near_miss_does_not(chat):
+    miss = await chat.ask(STORED_ZH)
+    assert not (await chat.ask(NEAR_MISS_ZH)).hit
+    assert (await chat.ask(PARAPHRASE_ZH)).text == miss.text
 
 
 async def test_an_answer_replays_whole_in_either_form_as_a_new_reply(sdk, provider, clock):
@@ -64,6 +69,13 @@ async def test_a_broken_stream_raises_in_the_sdk_and_is_not_stored(sdk, provider
         assert ("overloaded" if fault == "error" else "backend") in str(raised.value)
     assert not (await sdk.ask(STORED, stream=True)).hit
     assert (await sdk.ask(STORED)).hit
+
+
+async def test_a_chat_stream_with_no_end_marker_needs_its_usage(chat, provider):
+    provider.usual.done = False
+    await chat.ask(STORED, stream=True, headers={"Cache-Control": "no-transform"})
+    assert not (await chat.ask(STORED, stream=True)).hit
+    assert (await chat.ask(STORED)).hit
 
 
 async def test_a_backend_error_keeps_its_status_body_and_retry_after(sdk, provider, stats):

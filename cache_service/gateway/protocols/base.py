@@ -14,8 +14,6 @@ from cache_service.settings.backends import Protocol
 class Assembler(ABC):
     """Folds a stream's events into the reply that a plain request would have had."""
 
-    has_end_marker: ClassVar[bool] = True
-
     def __init__(self) -> None:
         self.reply: Json = {}
         self.ending = False
@@ -28,6 +26,10 @@ class Assembler(ABC):
 
     @abstractmethod
     def add(self, event: Json) -> None: ...
+
+    def finish(self) -> None:
+        """The HTTP body has ended cleanly, which for some streams is the only end marker."""
+        return
 
     @property
     def cut_short(self) -> bool:

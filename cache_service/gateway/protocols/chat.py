@@ -30,6 +30,10 @@ class _Chunks(Assembler):
         self.reply |= {"object": "chat.completion", "choices": choices}
         self.ending = bool(choices) and all(choice.get("finish_reason") for choice in choices)
 
+    def finish(self) -> None:
+        # Some servers send no [DONE]. Usage comes last, so with it nothing can be missing.
+        self.ended |= self.ending and "usage" in self.reply
+
     def _add_choice(self, piece: Json) -> None:
         blank = {"message": {"role": "assistant", "content": None}, "logprobs": None}
         choice = self._choices.setdefault(piece.get("index", 0), blank)

@@ -33,8 +33,6 @@ def _parts_bypass(parts: list[Json]) -> Reason | None:
 
 
 class _Chunks(Assembler):
-    has_end_marker = False
-
     def __init__(self) -> None:
         super().__init__()
         self._candidates: dict[int, Json] = {}
@@ -50,6 +48,9 @@ class _Chunks(Assembler):
         blocked = self.reply.get("promptFeedback", {}).get("blockReason")
         finished = candidates and all(c.get("finishReason") for c in candidates)
         self.ending = bool(blocked or finished)
+
+    def finish(self) -> None:
+        self.ended |= self.ending
 
     def _add_candidate(self, piece: Json) -> None:
         blank = {"content": {"role": "model", "parts": []}}
