@@ -4,6 +4,7 @@ Questions come from the held-out test set, on which nothing was fitted.
 """
 
 import asyncio
+import functools
 import random
 import statistics
 import tempfile
@@ -13,6 +14,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import httpx2
+import numpy as np
 
 from benchmarks.support import read_rows
 from cache_service.settings.models import ModelSettings
@@ -23,7 +25,14 @@ from tests.support import Clock, http_clients, make_settings, serving
 
 PAIRS = Path(__file__).parents[1] / "evalsets" / "test.jsonl"
 CHAT = "/v1/chat/completions"
-TIMED, RAG_TOPICS, DAY_TOPICS, DAY_REQUESTS = 40, 40, 40, 600
+TIMED, RAG_TOPICS, DAY_TOPICS, DAY_REQUESTS = 30, 30, 30, 400
+RAG_MODES = (
+    "no options",
+    "query",
+    "template, citing chunks",
+    "template, citing pages",
+    "bare question (ceiling)",
+)
 
 
 def topics(count: int, seed: int) -> list[dict]:
@@ -101,23 +110,51 @@ async def collapsing(models: Models) -> None:
     print(f"100 identical misses at once: {len(provider.calls)} backend call, {answered} answered")
 
 
+class Retriever:
+    """A help centre with a page for each topic, and a chunk for it and for each near miss."""
+
+    def __init__(self, known: list[dict], models: Models) -> None:
+        self._embed = functools.cache(models.embedder.embed)
+        self._chunks = [
+            (f"page-{number}", f"On the question {text!r}: see our policy.")
+            for number, topic in enumerate(known)
+            for text in (topic["question"], *topic["near"])
+        ]
+        self._vectors = np.stack([self._embed(text) for _, text in self._chunks])
+
+    def __call__(self, query: str) -> list[tuple[str, str]]:
+        return [self._chunks[i] for i in np.argsort(-self._vectors @ self._embed(query))[:3]]
+
+
+def rag_request(mode: str, query: str, chunks: list[tuple[str, str]]) -> dict:
+    if mode == "bare question (ceiling)":
+        return chat(query)
+    options = {} if mode == "no options" else {"query": query}
+    if mode.startswith("template"):
+        ids = [page if mode.endswith("pages") else f"{page}#{text}" for page, text in chunks]
+        options |= {"template": "faq", "documents": dict.fromkeys(ids, "1")}
+    context = "\n".join(text for _, text in chunks)
+    return chat(f"{context}\n\nQuestion: {query}", cache=options)
+
+
 async def rag(models: Models) -> None:
-    """Retrieval is simulated: a topic's own page always, and two of its four neighbours."""
-    print("RAG bot, 3 chunks a prompt: paraphrases served, and near misses served wrongly")
-    for mode in ("no options", "query", "query, template, documents"):
-        served, chance = defaultdict(list), random.Random(2)
-        async with proxy(models) as (client, _):
-            for number, topic in enumerate(topics(RAG_TOPICS, seed=2)):
-                asked = [("first", topic["question"]), ("near", topic["near"][0])]
-                for kind, query in [*asked, *((topic["lang"], q) for q in topic["same"][:2])]:
-                    pages = [f"{number}-{n}" for n in (0, *chance.sample(range(1, 5), 2))]
-                    chunks = "\n".join(f"[{page}] The text of page {page}." for page in pages)
-                    options = {} if mode == "no options" else {"query": query}
-                    if "template" in mode:
-                        options |= {"template": "faq", "documents": dict.fromkeys(pages, "1")}
-                    body = chat(f"{chunks}\n\nQuestion: {query}", cache=options)
-                    served[kind].append(await _is_hit(client, body, store=kind == "first"))
-        print(f"  {mode:28}{_shares(served)}")
+    known = topics(RAG_TOPICS, seed=2)
+    retrieve = Retriever(known, models)
+    asked = [(t, t["lang"], query) for t in known for query in t["same"][:2]]
+    varied = sum(retrieve(query) != retrieve(t["question"]) for t, _, query in asked)
+    print(f"RAG bot: {varied} of {len(asked)} paraphrases retrieve other chunks, or another order")
+    asked += [(t, "near", t["near"][0]) for t in known]
+    async with proxy(models) as (client, _):
+        for mode in RAG_MODES:
+            served = defaultdict(list)
+            for topic in known:
+                first = topic["question"]
+                await _is_hit(client, rag_request(mode, first, retrieve(first)), store=True)
+            for _, kind, query in asked:
+                body = rag_request(mode, query, retrieve(query))
+                served[kind].append(await _is_hit(client, body, store=False))
+            print(f"  {mode:26}{_shares(served)}")
+            (await client.post("/v1/purge", json={"all": True})).raise_for_status()
 
 
 async def _is_hit(client: httpx2.AsyncClient, body: dict, *, store: bool) -> bool:

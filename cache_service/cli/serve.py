@@ -46,6 +46,8 @@ def _bind(host: str, port: int) -> socket.socket:
     """Claim the port now, so that a clash shows before the models take their time."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    # Without uvloop nothing else sets this, and a stream's first event would wait for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     try:
         listener.bind((host, port))
     except OSError as error:
