@@ -84,4 +84,7 @@ def _take_question(parts: list[Json], options: Options) -> tuple[str, list[Json]
         return query, [part for part in parts if not isinstance(part.get("text"), str)]
     at = holders[-1]
     around = {**parts[at], "text": parts[at]["text"].split(query)}
+    if options.query is None and "\n" in query.strip():
+        # Probably a template, whose shared text would drown the question: match it exactly.
+        around = parts[at]
     return query, [*parts[:at], around, *parts[at + 1 :]]

@@ -90,6 +90,13 @@ async def test_a_rag_prompt(sdk, acme):
     assert not await ask(STORED, "A", **cited)
 
 
+async def test_a_prompt_of_several_lines_with_no_named_query_matches_exactly(chat):
+    async def hit(query):
+        return (await chat.ask(f"Context: refunds take 30 days.\nQuestion: {query}")).hit
+
+    assert [await hit(q) for q in (STORED, NEAR_MISS, PARAPHRASE, STORED)] == [*[False] * 3, True]
+
+
 async def test_options_come_from_the_body_or_the_header_and_bad_ones_are_refused(chat, provider):
     def header(**options):
         return {"X-Cache-Options": json.dumps(options)}
