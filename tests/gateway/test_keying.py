@@ -157,7 +157,7 @@ BYPASSES = [
 
 async def test_what_cannot_be_cached_is_forwarded_byte_for_byte(acme, provider):
     for path, body, reason in BYPASSES:
-        raw = json.dumps({"model": "m", **body}, indent=1).encode()
+        raw = json.dumps({"model": "m", "prompt_cache_key": "mine", **body}, indent=1).encode()
         for _ in range(2):
             response = await acme.post(path, content=raw)
             expected = f"cache-service; fwd=bypass; fwd-status=200; detail={reason}"

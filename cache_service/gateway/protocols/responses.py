@@ -122,7 +122,7 @@ class Responses(OpenAiApi):
         }
 
     def events(self, reply: Json, body: Json) -> Iterator[bytes]:
-        begun = {
+        begun: Json = {
             **reply,
             "status": "in_progress",
             "output": [],
