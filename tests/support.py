@@ -63,10 +63,11 @@ async def eventually(condition, patience=60):
 @asynccontextmanager
 async def serving(app):
     """Serve an ASGI app over real HTTP on a free loopback port, and give its URL."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="on"))
     server.config.load()
     server.lifespan = server.config.lifespan_class(server.config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         await server.startup([listener])
         try:
