@@ -4,15 +4,19 @@ import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from prometheus_client import Gauge
+
+from cache_service.core.entries import Snapshot
 from cache_service.core.errors import UnavailableError
-from cache_service.matching.matcher import Matcher
+from cache_service.core.purge import Purge
+from cache_service.matching.erasure import ErasingMatcher
 from cache_service.matching.policy import Policies
 from cache_service.metrics import Metrics
 from cache_service.storage.follower import Follower
-from cache_service.storage.ports import Index, Ledger
+from cache_service.storage.ports import Edition, Index, Ledger
 
 _TICK = 0.25
 _SWEEP_BATCH = 200
@@ -28,10 +32,11 @@ class Upkeep:
         *,
         ledger: Ledger,
         index: Index,
-        matcher: Matcher,
+        matcher: ErasingMatcher,
         policies: Policies,
         metrics: Metrics,
         clock: Callable[[], float],
+        shared_tenants: Collection[str] = (),
     ) -> None:
         self._ledger = ledger
         self._index = index
@@ -42,7 +47,15 @@ class Upkeep:
         self._embedder = matcher.embedder.manifest.identity
         self._hits = defaultdict[str, Counter[str]](Counter)
         self._logged: dict[str, float] = {}
-        self.follower = Follower(ledger, index, self._embedder)
+        self._watched: dict[str, Snapshot | None] = dict.fromkeys(shared_tenants)
+        self._resets = metrics.counter("ledger_resets", "New epochs after a loss", "tenant")
+        self._evicted = Gauge(
+            "cache_service_ledger_evicted_keys",
+            "Keys that Redis has evicted since it started",
+            registry=metrics.registry,
+        )
+        rebuilds = metrics.counter("index_rebuilds", "Rebuilds of the index from the ledger")
+        self.follower = Follower(ledger, index, self._embedder, rebuilds.inc)
 
     def note_hit(self, tenant: str, entry_id: str) -> None:
         """Hits are counted in memory, so that serving one writes nothing."""
@@ -66,7 +79,7 @@ class Upkeep:
         """Each component's fault, or None where it works."""
         found = {"ledger": None, "index": self.follower.fault, **self._matcher.faults}
         try:
-            await self._ledger.check()
+            self._evicted.set(await self._ledger.check())
         except UnavailableError as error:
             found["ledger"] = str(error)
         for component, fault in found.items():
@@ -76,15 +89,23 @@ class Upkeep:
     @asynccontextmanager
     async def running(self, sweep_interval: float) -> AsyncIterator[None]:
         """Get ready to serve, then run each job at its own pace until the block ends."""
-        for first in (self._matcher.probe, self.renew_vectors, self.follower.repair):
+        for first in (
+            self._matcher.probe,
+            self._share_policy,
+            self.watch_replicas,
+            self.renew_vectors,
+            self.follower.repair,
+        ):
             with self.tolerating_faults():
                 await first()
         jobs = [
             (self.follower.repair, _TICK),
             (self._refresh, _TICK),
+            (self._share_policy, 2 * _TICK),
+            (self.watch_replicas, 1),
             (self.save_hits, 1),
             (self.sweep, sweep_interval),
-            (self._renew_all_vectors, 1),
+            (self._renew_all_vectors, 5 if self._watched else 1),
         ]
         tasks = [asyncio.create_task(self._repeat(job, pause)) for job, pause in jobs]
         try:
@@ -109,6 +130,32 @@ class Upkeep:
         self._policies.refresh()
         if any(self._matcher.faults.values()):
             await self._matcher.probe()
+
+    async def _share_policy(self) -> None:
+        """Every replica keeps offering its edition, so a ledger that loses it gets it back."""
+        own = Edition(*self._policies.edition)
+        latest = await self._ledger.exchange(f"policy:{self._policies.models}", own)
+        if latest != own:
+            self._policies.adopt(latest.time, latest.text)
+
+    async def watch_replicas(self) -> None:
+        """Forget the users whom other replicas have purged, and count what the ledger has lost."""
+        for tenant, before in self._watched.items():
+            with self.tolerating_faults():
+                now = await self._ledger.read(tenant)
+                if before is None or now.epoch != before.epoch:
+                    # A purge may have been missed, or lost with the rest.
+                    self._matcher.forget_each(tenant, lambda _: True)
+                    if before is not None:
+                        self._resets.labels(tenant).inc()
+                        log.warning("Redis may have lost data; %s starts with no entries", tenant)
+                elif now.last_purge > before.clock:
+                    await self._forget_purged(tenant, before.clock)
+                self._watched[tenant] = now
+
+    async def _forget_purged(self, tenant: str, since: int) -> None:
+        tags = frozenset[str]().union(*await self._ledger.purges_since(tenant, since))
+        self._matcher.forget_each(tenant, lambda user: Purge(user=user).tags <= tags)
 
     async def save_hits(self) -> None:
         while self._hits:

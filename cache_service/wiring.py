@@ -1,11 +1,12 @@
 """The one place where settings become models, adapters and a running cache."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,14 +15,16 @@ from filelock import FileLock, Timeout
 from cache_service.cache import Cache
 from cache_service.core.errors import SetupError
 from cache_service.matching.detect import load_detector
+from cache_service.matching.erasure import ErasingMatcher
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.models import Embedder, Judge
 from cache_service.matching.policy import Policies
-from cache_service.matching.prepared import SHIPPED_ADAPTER, Prepared, prepare
+from cache_service.matching.prepared import SHIPPED_ADAPTER, Manifest, Prepared, prepare
 from cache_service.metrics import Metrics
 from cache_service.search import SemanticSearch
 from cache_service.settings.models import ModelSettings
 from cache_service.settings.root import Settings, load_settings
+from cache_service.settings.storage import StorageSettings
 from cache_service.storage.edge import EdgeIndex
 from cache_service.storage.ports import Index, Ledger
 from cache_service.storage.sqlite import SqliteLedger
@@ -66,6 +69,10 @@ def load_models(settings: ModelSettings) -> Models:
         return Models(embedder.result(), judge.result())
 
 
+class _FolderInUseError(SetupError):
+    pass
+
+
 @contextmanager
 def _own(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / "lock", timeout=0, thread_local=False)
@@ -73,7 +80,7 @@ def _own(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         lock.acquire()
     except Timeout:
-        raise SetupError(
+        raise _FolderInUseError(
             f"The data folder {folder} is in use by another cache-service process. Stop that one, "
             "or give this one its own folder with --data-dir."
         ) from None
@@ -85,22 +92,78 @@ def _own(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def _own_a_folder(stack: AsyncExitStack, storage: StorageSettings) -> Path:
+    """With Redis the folder holds only an index, so replicas on one machine each take their own."""
+    folder = storage.data_dir
+    if storage.redis_url is None:
+        stack.enter_context(_own(folder))
+    elif storage.qdrant_url is None:
+        for number in itertools.count(1):
+            folder = storage.data_dir / f"replica-{number}"
+            with suppress(_FolderInUseError):
+                stack.enter_context(_own(folder))
+                break
+    return folder
+
+
+def open_ledger(settings: Settings) -> Ledger:
+    """The caller closes it. The clients of servers are imported only where they are used."""
+    storage = settings.storage
+    if storage.redis_url is None:
+        return SqliteLedger(storage.ledger_path)
+    from cache_service.storage.redis_ledger import RedisLedger
+    from cache_service.storage.redis_link import RedisLink
+
+    link = RedisLink(
+        storage.redis_url.get_secret_value(),
+        namespace=storage.namespace,
+        timeout=storage.timeout,
+        wait_replicas=storage.redis_wait_replicas,
+        lossless=storage.redis_lossless,
+    )
+    return RedisLedger(link, settings.tenants)
+
+
+def _open_index(storage: StorageSettings, folder: Path, embedder: Manifest) -> Index:
+    if storage.qdrant_url is None:
+        return EdgeIndex(folder / "index", embedder.identity, embedder.width)
+    from qdrant_client import AsyncQdrantClient
+
+    from cache_service.storage.qdrant import SETUP_TIMEOUT, QdrantIndex
+
+    client = AsyncQdrantClient(
+        url=str(storage.qdrant_url).rstrip("/"),
+        # For a URL without a port the client would choose 6333, and not the scheme's own.
+        port=storage.qdrant_url.port,
+        api_key=storage.qdrant_api_key.get_secret_value() if storage.qdrant_api_key else None,
+        timeout=SETUP_TIMEOUT,
+        check_compatibility=False,
+    )
+    return QdrantIndex(
+        client,
+        namespace=storage.namespace,
+        embedder=embedder.identity,
+        dimensions=embedder.width,
+        timeout=storage.timeout,
+    )
+
+
 @asynccontextmanager
 async def open_service(
     settings: Settings, *, models: Models | None = None, clock: Callable[[], float] = time.time
 ) -> AsyncIterator[Service]:
-    folder, options = settings.storage.data_dir, settings.models
+    storage, options = settings.storage, settings.models
     async with AsyncExitStack() as stack:
-        stack.enter_context(_own(folder))
-        ledger = SqliteLedger(folder / "ledger.sqlite3")
+        folder = _own_a_folder(stack, storage)
+        ledger = open_ledger(settings)
         stack.push_async_callback(ledger.close)
         models = models or await asyncio.to_thread(load_models, options)
         embedder, judge = models.embedder.manifest, models.judge.manifest
-        matcher = Matcher(
+        matcher = ErasingMatcher(
             models.embedder, models.judge, deadline=options.deadline, queue=options.queue
         )
         stack.callback(matcher.close)
-        index = EdgeIndex(folder / "index", embedder.identity, embedder.width)
+        index = _open_index(storage, folder, embedder)
         stack.push_async_callback(index.close)
 
         policies = Policies(settings.policy_path, embedder=embedder.identity, judge=judge.identity)
@@ -114,8 +177,9 @@ async def open_service(
             policies=policies,
             metrics=metrics,
             clock=clock,
+            shared_tenants=settings.tenants if storage.redis_url else (),
         )
-        await stack.enter_async_context(upkeep.running(settings.storage.sweep_interval))
+        await stack.enter_async_context(upkeep.running(storage.sweep_interval))
         search = SemanticSearch(
             ledger=ledger,
             index=index,

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -59,7 +60,33 @@ class Policies:
         self._policy: Policy | None = None
         self._seen: object = None
         self._problem: str | None = None
+        self._started = self._in_use = False
+        self.edition = 0.0, ""
+        """When the policy in force was written, and its JSON; blank if there is none."""
         self.refresh()
+        self._started = True
+
+    @property
+    def models(self) -> str:
+        """Replicas share a policy only if they agree on this."""
+        return ":".join(self._models)
+
+    def adopt(self, written: float, text: str) -> None:
+        """Take another replica's `edition`, unless the one here is newer."""
+        if written < self.edition[0] or (written, text) == self.edition:
+            return
+        self.edition = written, text
+        try:
+            self._policy = Policy.model_validate_json(text) if text else None
+            log.info("Using the thresholds that another replica has shared")
+        except ValidationError:
+            log.warning("Another replica shared thresholds that this release cannot read")
+
+    def _use(self, policy: Policy | None, modified: float) -> None:
+        # A change seen while running outranks all before it, whatever the file's time says.
+        written = max(time.time(), self.edition[0] + 0.001) if self._started else modified
+        self._policy, self._problem = policy, None
+        self.edition = written, policy.model_dump_json() if policy else ""
 
     def _fits(self, policy: Policy) -> bool:
         return (policy.embedder, policy.judge) == self._models
@@ -92,7 +119,10 @@ class Policies:
             self._seen = seen
             policy = Policy.read(self._path)
         except FileNotFoundError:
-            self._policy = self._seen = self._problem = None
+            if self._in_use:
+                self._use(None, 0)
+            self._seen = self._problem = None
+            self._in_use = False
         except OSError as error:
             self._report(f"cannot be read ({error.strerror})")
         except ValidationError as error:
@@ -100,7 +130,8 @@ class Policies:
             self._report(f"is invalid at {'.'.join(map(str, first['loc']))!r}: {first['msg']}")
         else:
             if self._fits(policy):
-                self._policy, self._problem = policy, None
+                self._use(policy, stat.st_mtime)
+                self._in_use = True
                 log.info("Using the thresholds in %s", self._path)
             else:
                 self._report("was tuned for other models; run `cache-service tune` again")

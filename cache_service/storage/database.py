@@ -26,10 +26,11 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.write_failed = False
         try:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._writer = _connect(path)
             _migrate(self._writer, path)
             self._reader = _connect(path)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise SetupError(
                 f"Cannot open the ledger {path}: {error}. Restore it from a backup, or move it "
                 "away to start with an empty cache."

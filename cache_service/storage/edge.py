@@ -29,6 +29,8 @@ class EdgeIndex:
     (after a crash, damage, or a change of embedder) is never opened, only rebuilt.
     """
 
+    shared = False
+
     def __init__(self, folder: Path, embedder: str, dimensions: int) -> None:
         self._folder = folder / "shard"
         self._seal = folder / "seal.json"
@@ -71,6 +73,9 @@ class EdgeIndex:
         shard, self._shard = self._shard, None
         if shard is not None:
             shard.close()
+
+    async def reload(self) -> None:
+        """Nothing else writes to the folder."""
 
     async def clear(self) -> None:
         self.cursor = None

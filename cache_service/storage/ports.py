@@ -13,6 +13,9 @@ from cache_service.core.purge import Purge
 EVENT_LIFETIME = 30 * 86_400
 """How long an event id is remembered."""
 
+NO_TENANT = ""
+"""Owns what belongs to the service as a whole. No tenant can have this name."""
+
 
 @dataclass(frozen=True, slots=True)
 class Point:
@@ -27,6 +30,16 @@ class Point:
 class Changes:
     points: Sequence[Point]
     cursor: str
+    complete: bool
+    """False if the limit cut these short."""
+
+
+@dataclass(frozen=True, slots=True)
+class Edition:
+    """A text that replicas pass to each other. The one with the latest time prevails."""
+
+    time: float
+    text: str
 
 
 class Ledger(Protocol):
@@ -44,22 +57,35 @@ class Ledger(Protocol):
 
     async def get(self, tenant: str, entry_id: str) -> Entry | None: ...
 
-    async def put(self, entry: Entry, seen: Snapshot, rules: TenantRules) -> bool:
+    async def put(
+        self, entry: Entry, seen: Snapshot, rules: TenantRules, *, waiting: bool = False
+    ) -> bool:
         """Write an entry and evict down to the tenant's limits, least recently used first.
 
         Returns False, writing nothing, if a purge or a new epoch came after `seen`. A revision
         needs no such check: an entry that records an outdated generation is never served.
+        `read` leaves out a `waiting` entry while any document that it cites is awaited.
         """
 
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
-        """Count hits by entry id, and mark those entries as used."""
+        """Mark as used the entries that these hits, counted by entry id, went to."""
 
     async def has_event(self, tenant: str, event_id: str) -> bool: ...
 
     async def revise(
-        self, tenant: str, states: States, seen: Snapshot, event_id: str | None, now: float
+        self,
+        tenant: str,
+        states: States,
+        seen: Snapshot,
+        event_id: str | None,
+        now: float,
+        *,
+        announced: bool = True,
     ) -> bool:
         """Write states and tick the clock, durably. False if the clock moved after `seen`."""
+
+    async def await_documents(self, tenant: str, documents: Collection[str]) -> None:
+        """Mark documents as awaited, each until `revise` writes an `announced` state for it."""
 
     async def delete(self, tenant: str, entry_id: str) -> bool: ...
 
@@ -82,7 +108,7 @@ class Ledger(Protocol):
         """Newest first."""
 
     async def add_counts(self, tenant: str, counts: Mapping[str, int]) -> None:
-        """Add to the tenant's named totals, all or none."""
+        """Add to the tenant's named totals, all or none. If this raises, none were added."""
 
     async def counts(self, tenant: str) -> Mapping[str, int]: ...
 
@@ -91,6 +117,9 @@ class Ledger(Protocol):
 
     async def release(self, tenant: str, name: str, holder: str) -> None:
         """Give up a claim, if `holder` still has it."""
+
+    async def exchange(self, name: str, own: Edition) -> Edition:
+        """Offer this replica's edition, and get the latest that any replica has offered."""
 
     async def sweep(self, now: float, limit: int) -> int:
         """Reclaim up to `limit` expired or revised entries, and old records. Returns how many."""
@@ -106,11 +135,24 @@ class Ledger(Protocol):
     def points(self, embedder: str) -> AsyncIterator[Sequence[Point]]:
         """All of that embedder's vectors, in batches."""
 
-    async def changes(self, cursor: str, embedder: str, limit: int) -> Changes | None:
-        """The present state of questions changed after `cursor`; None if the feed lacks it."""
+    async def changes(
+        self, cursor: str, embedder: str, limit: int, *, own: bool = False
+    ) -> Changes | None:
+        """The present state of questions changed after `cursor`; None if the feed lacks it.
 
-    async def check(self) -> None:
-        """Raise unless the ledger can be read and written."""
+        With `own`, what other processes changed may be left for a later call.
+        """
+
+    async def tenants(self) -> Sequence[str]:
+        """All that have anything in the ledger, whether or not the settings name them."""
+
+    def entries(self, tenant: str) -> AsyncIterator[Sequence[Entry]]:
+        """All of a tenant's entries, dead or alive, in batches."""
+
+    async def documents(self, tenant: str) -> States: ...
+
+    async def check(self) -> int:
+        """Raise unless the ledger can be read and written. Returns the keys its server evicted."""
 
     async def close(self) -> None: ...
 
@@ -119,8 +161,15 @@ class Index(Protocol):
     """Nearest questions within a partition. It can always be rebuilt from the ledger."""
 
     @property
+    def shared(self) -> bool:
+        """Whether other replicas write to it too."""
+
+    @property
     def cursor(self) -> str | None:
         """How far the index has followed the ledger's feed. None means that it needs a rebuild."""
+
+    async def reload(self) -> None:
+        """Read `cursor` anew, if anything but this object can move it."""
 
     async def clear(self) -> None: ...
 

@@ -25,6 +25,7 @@ CREATE TABLE entries (
     size INTEGER NOT NULL,
     embedder TEXT NOT NULL,
     vector BLOB,
+    waiting INTEGER NOT NULL,
     query TEXT NOT NULL,
     answer BLOB NOT NULL,
     UNIQUE (question, variant)
@@ -68,6 +69,13 @@ CREATE TABLE documents (
     PRIMARY KEY (tenant, document)
 ) WITHOUT ROWID;
 CREATE INDEX documents_unswept ON documents (tenant) WHERE unswept;
+
+-- Imported entries are `waiting`, and stay out of sight while a document that they cite is here.
+CREATE TABLE awaited (
+    tenant TEXT NOT NULL,
+    document TEXT NOT NULL,
+    PRIMARY KEY (tenant, document)
+) WITHOUT ROWID;
 
 CREATE TABLE events (
     tenant TEXT NOT NULL,

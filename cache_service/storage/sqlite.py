@@ -19,12 +19,15 @@ from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
 from cache_service.core.question import Audience, Key
 from cache_service.storage.database import Database
-from cache_service.storage.ports import EVENT_LIFETIME, Changes, Point
+from cache_service.storage.ports import EVENT_LIFETIME, Changes, Edition, Point
 
 _FEED_LENGTH = 100_000
 _BATCH = 500
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _HAS_TAGS = "NOT EXISTS (SELECT 1 FROM json_each(?) WHERE instr(tags, value) = 0)"
+_AWAITED = """
+    SELECT 1 FROM citations CROSS JOIN awaited USING (tenant, document) WHERE entry = number
+"""
 _REVISED = """
     SELECT c.entry FROM documents d INDEXED BY documents_unswept
     CROSS JOIN citations c USING (tenant, document)
@@ -70,11 +73,13 @@ class SqliteLedger:
         rows = self._select("SELECT * FROM entries WHERE id = ? AND tenant = ?", entry_id, tenant)
         return _entry(rows[0]) if rows else None
 
-    async def put(self, entry: Entry, seen: Snapshot, rules: TenantRules) -> bool:
+    async def put(
+        self, entry: Entry, seen: Snapshot, rules: TenantRules, *, waiting: bool = False
+    ) -> bool:
         def job(db: Connection) -> bool:
             if not _unpurged(db, entry.key.audience.tenant, seen):
                 return False
-            _evict(db, entry, _insert_entry(db, entry), rules)
+            _evict(db, entry, _insert_entry(db, entry, waiting), rules)
             return True
 
         return await self._db.write(job)
@@ -90,7 +95,14 @@ class SqliteLedger:
         return bool(self._select(sql, tenant, event_id))
 
     async def revise(
-        self, tenant: str, states: States, seen: Snapshot, event_id: str | None, now: float
+        self,
+        tenant: str,
+        states: States,
+        seen: Snapshot,
+        event_id: str | None,
+        now: float,
+        *,
+        announced: bool = True,
     ) -> bool:
         def job(db: Connection) -> bool:
             tick = (
@@ -102,11 +114,17 @@ class SqliteLedger:
                 "REPLACE INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
                 [(tenant, name, *astuple(state)) for name, state in states.items()],
             )
+            sql = f"DELETE FROM awaited WHERE tenant = ? AND document {_IN_LIST}"
+            db.execute(sql, (tenant, _list(states if announced else ())))
             if event_id is not None:
                 db.execute("REPLACE INTO events VALUES (?, ?, ?)", (tenant, event_id, now))
             return True
 
         return await self._db.write(job, sync=True)
+
+    async def await_documents(self, tenant: str, documents: Collection[str]) -> None:
+        rows = [(tenant, name) for name in documents]
+        await self._db.write(lambda db: db.executemany("REPLACE INTO awaited VALUES (?, ?)", rows))
 
     async def delete(self, tenant: str, entry_id: str) -> bool:
         sql = "DELETE FROM entries WHERE id = ? AND tenant = ?"
@@ -202,6 +220,9 @@ class SqliteLedger:
         if self._claims.get((tenant, name), (None, 0))[0] == holder:
             self._claims.pop((tenant, name), None)
 
+    async def exchange(self, name: str, own: Edition) -> Edition:
+        return own
+
     async def sweep(self, now: float, limit: int) -> int:
         def job(db: Connection) -> int:
             expired = "SELECT number FROM entries WHERE expires <= ?"
@@ -235,7 +256,9 @@ class SqliteLedger:
             last = rows[-1]["number"]
             yield [_point(row) for row in rows]
 
-    async def changes(self, cursor: str, embedder: str, limit: int) -> Changes | None:
+    async def changes(
+        self, cursor: str, embedder: str, limit: int, *, own: bool = False
+    ) -> Changes | None:
         with self._db.reading() as db:
             sql = "SELECT * FROM feed WHERE seq >= ? ORDER BY seq LIMIT ?"
             feed = db.execute(sql, (cursor.partition(":")[0], limit + 1)).fetchall()
@@ -246,14 +269,30 @@ class SqliteLedger:
                       WHERE question {_IN_LIST} AND +embedder = ? AND vector IS NOT NULL"""
             for row in db.execute(sql, (_list(points), embedder)):
                 points[row["question"]] = _point(row)
-        return Changes(list(points.values()), _cursor(feed[-1]))
+        return Changes(list(points.values()), _cursor(feed[-1]), len(feed) <= limit)
 
-    async def check(self) -> None:
+    async def tenants(self) -> Sequence[str]:
+        sql = """SELECT tenant FROM tenants UNION SELECT tenant FROM counts
+                 UNION SELECT tenant FROM feedback"""
+        return [row["tenant"] for row in self._select(sql)]
+
+    async def entries(self, tenant: str) -> AsyncIterator[Sequence[Entry]]:
+        sql = "SELECT * FROM entries WHERE +tenant = ? AND number > ? ORDER BY number LIMIT ?"
+        last = 0
+        while rows := self._select(sql, tenant, last, _BATCH):
+            last = rows[-1]["number"]
+            yield [_entry(row) for row in rows]
+
+    async def documents(self, tenant: str) -> States:
+        return _states_in(self._select("SELECT * FROM documents WHERE tenant = ?", tenant))
+
+    async def check(self) -> int:
         await self.cursor()
         if self._db.write_failed:
             sql = "INSERT INTO feed (question) VALUES (lower(hex(randomblob(16))))"
             await self._db.write(lambda db: db.execute(sql))
             self._db.write_failed = False
+        return 0
 
     async def close(self) -> None:
         self._db.close()
@@ -283,12 +322,17 @@ def _unpurged(db: Connection, tenant: str, seen: Snapshot) -> bool:
 
 def _entries(db: Connection, tenant: str, questions: Collection[str]) -> list[Entry]:
     # The plus keeps the planner off the tenant's index, which would read all of its entries.
-    sql = f"SELECT * FROM entries WHERE question {_IN_LIST} AND +tenant = ? ORDER BY number DESC"
+    sql = f"""SELECT * FROM entries WHERE question {_IN_LIST} AND +tenant = ?
+              AND NOT (waiting AND EXISTS ({_AWAITED})) ORDER BY number DESC"""
     return [_entry(row) for row in db.execute(sql, (_list(questions), tenant))] if questions else []
 
 
 def _states(db: Connection, tenant: str, names: Collection[str]) -> States:
     sql = f"SELECT * FROM documents WHERE tenant = ? AND document {_IN_LIST}"
+    return _states_in(db.execute(sql, (tenant, _list(names))) if names else ())
+
+
+def _states_in(rows: Iterable[Row]) -> States:
     return {
         row["document"]: DocumentState(
             row["version"],
@@ -299,7 +343,7 @@ def _states(db: Connection, tenant: str, names: Collection[str]) -> States:
             bool(row["is_collection"]),
             row["member_of"],
         )
-        for row in (db.execute(sql, (tenant, _list(names))) if names else ())
+        for row in rows
     }
 
 
@@ -308,7 +352,7 @@ def _reported(db: Connection, tenant: str, pairs: Collection[str]) -> frozenset[
     return frozenset(row[0] for row in (db.execute(sql, (tenant, _list(pairs))) if pairs else ()))
 
 
-def _insert_entry(db: Connection, entry: Entry) -> int | None:
+def _insert_entry(db: Connection, entry: Entry, waiting: bool) -> int | None:
     audience, question = entry.key.audience, entry.key.question
     db.execute("DELETE FROM entries WHERE question = ? AND variant = ?", (question, entry.variant))
     columns = {
@@ -326,6 +370,7 @@ def _insert_entry(db: Connection, entry: Entry) -> int | None:
         "size": entry.size,
         "embedder": entry.embedder,
         "vector": entry.vector,
+        "waiting": waiting,
         "query": entry.query,
         "answer": entry.answer,
     }

@@ -1,0 +1,113 @@
+"""How the ledger's values are written in Redis. ledger.lua describes the keys that hold them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from cache_service.core.documents import Citation, DocumentState
+from cache_service.core.entries import Entry
+from cache_service.core.feedback import Feedback, Review, pair_of
+from cache_service.core.purge import Purge
+from cache_service.core.question import Audience, Key, digest
+from cache_service.storage.ports import Point
+
+EVERY_ENTRY = "m"
+"""Each entry has exactly one label that starts so: its embedder's."""
+
+WITHOUT_CONTENT = ("meta", "cites")
+WHOLE = (*WITHOUT_CONTENT, "embedder", "vector", "answer")
+
+
+def encode(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def question_label(question: str) -> str:
+    return f"q{question}:"
+
+
+def embedder_label(embedder: str) -> str:
+    return f"{EVERY_ENTRY}{digest(embedder)[:12]}:"
+
+
+def tag_label(field: str, value: str) -> str:
+    """Short, because it only narrows a search: what it finds is checked in full."""
+    return f"t{digest(field, value)[:12]}:"
+
+
+def purge_label(purge: Purge) -> str:
+    """A label that every entry covered by the purge has."""
+    if purge.user is not None:
+        return tag_label("user", purge.user)
+    return EVERY_ENTRY if purge.document is None else tag_label("document", purge.document)
+
+
+def label_range(label: str) -> tuple[str, str]:
+    return label, label + "\x7f"
+
+
+def row_of(entry: Entry) -> str:
+    user = entry.key.audience.user
+    labels = [question_label(entry.key.question), embedder_label(entry.embedder)]
+    labels += [] if user is None else [tag_label("user", user)]
+    labels += [tag_label("document", citation.document) for citation in entry.citations]
+    return " ".join([str(entry.size), entry.variant, *labels])
+
+
+def fields_of(entry: Entry) -> list[str | bytes]:
+    meta = (astuple(entry.key.audience), entry.query, entry.epoch, entry.created, entry.expires)
+    return [
+        *("key", f"{entry.key.question} {entry.key.partition}"),
+        *("meta", encode(meta)),
+        *("cites", encode([astuple(citation) for citation in entry.citations])),
+        *("embedder", entry.embedder),
+        *("vector", entry.vector or b""),
+        *("answer", entry.answer),
+    ]
+
+
+def _audience(tenant: str, scope: list[str], user: str | None, language: str) -> Audience:
+    return Audience(tenant, tuple(scope), user, language)
+
+
+def entry_from(entry_id: str, values: Sequence[bytes]) -> Entry:
+    """`values` are the key, then the fields WHOLE or WITHOUT_CONTENT."""
+    key, meta, cites, *content = values
+    embedder, vector, answer = content or (b"", b"", b"")
+    question, partition = key.decode().split()
+    audience, query, epoch, created, expires = json.loads(meta)
+    return Entry(
+        id=entry_id,
+        key=Key(_audience(*audience), partition, question),
+        query=query,
+        answer=answer,
+        citations=tuple(Citation(*fields) for fields in json.loads(cites)),
+        epoch=epoch,
+        created=created,
+        expires=expires,
+        embedder=embedder.decode(),
+        vector=vector or None,
+    )
+
+
+def point_from(key: bytes, vector: bytes) -> Point:
+    question, partition = key.decode().split()
+    return Point(question, partition, vector)
+
+
+def state_from(record: bytes) -> DocumentState:
+    return DocumentState(*json.loads(record))
+
+
+def name_of(item: Feedback | Review) -> str:
+    return f"{pair_of(item.stored_query, item.query)}:{digest(astuple(item.audience))}"
+
+
+def feedback_from(record: bytes) -> Feedback:
+    audience, *rest = json.loads(record)
+    return Feedback(_audience(*audience), *rest)
+
+
+def review_from(record: bytes) -> Review:
+    audience, *rest = json.loads(record)
+    return Review(_audience(*audience), *rest)
