@@ -57,7 +57,9 @@ class Database:
 
     async def empty_log(self) -> None:
         """Empty the write-ahead log, which may still hold copies of deleted rows."""
-        await self._on_thread(lambda: self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)"))
+        # Until its row is fetched the statement is in progress, and the next commit would fail.
+        sql = "PRAGMA wal_checkpoint(TRUNCATE)"
+        await self._on_thread(lambda: self._writer.execute(sql).fetchall())
 
     async def _on_thread(self, job: Callable[[], T]) -> T:
         try:
