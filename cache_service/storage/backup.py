@@ -104,6 +104,7 @@ class _Target:
     rules: TenantRules
     now: float
     trusted: bool
+    history: str
     purged_until: int
     purges: list[frozenset[str]]
     awaited: set[str]
@@ -119,7 +120,7 @@ class _Target:
             record.name, {name: n for name, n in lacking.items() if n > 0 or name not in held}
         )
         since = record.clock if record.history == digest(head.epoch) else 0
-        target = cls(ledger, record.name, rules, now, trusted, since, [], set())
+        target = cls(ledger, record.name, rules, now, trusted, record.history, since, [], set())
         await target.learn_purges(head)
         return target
 
@@ -164,7 +165,8 @@ class _Target:
                 self.tenant, questions=[old.key.question], documents=_cited([old])
             )
             await self.learn_purges(seen)
-            entry = _adopted(old, seen)
+            own = self.history == digest(seen.epoch)
+            entry = replace(old, epoch=seen.epoch) if own else _adopted(old, seen)
             if self.erased(entry.key.audience, entry.citations):
                 return "erased"
             if refusal(entry, entry.key, None, seen, self.now):

@@ -76,7 +76,7 @@ async def write(path: Path, records: AsyncIterable[Record]) -> None:
                     file.write(line + b"\n")
                 file.write(_trailer(checksum.hexdigest()) + b"\n")
                 file.close()
-                partial.replace(path)
+                partial.replace(path)  # noqa: ASYNC240
             finally:
                 partial.unlink(missing_ok=True)  # noqa: ASYNC240
     except OSError as error:

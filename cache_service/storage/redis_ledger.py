@@ -222,7 +222,8 @@ class RedisLedger:
                 if swept := await self._remove(tenant, expired):
                     return swept
             while unswept := await self._call(tenant, "unswept"):
-                if swept := await self._sweep_revised(tenant, *unswept, min(limit, _BATCH)):
+                label, progress = unswept
+                if swept := await self._sweep_revised(tenant, label, progress, min(limit, _BATCH)):
                     return swept
             lifetimes = (EVENT_LIFETIME, LEASE_LIFETIME, REVIEW_LIFETIME)
             while await self._call(tenant, "forget_old", *(now - age for age in lifetimes)):

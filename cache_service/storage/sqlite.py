@@ -42,7 +42,7 @@ class SqliteLedger:
     def __init__(self, path: Path) -> None:
         self._db = Database(path)
         # One process owns the file, so claims need not outlive it.
-        self._claims = TLRUCache[tuple[str, str], tuple[str, float]](
+        self._claims: TLRUCache[tuple[str, str], tuple[str, float]] = TLRUCache(
             sys.maxsize, ttu=lambda _, claim, now: now + claim[1]
         )
 

@@ -6,9 +6,11 @@ it in both directions: nothing dead or foreign is served, and everything alive i
 
 import asyncio
 import itertools
-from contextlib import AsyncExitStack
+import os
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, replace
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -21,6 +23,7 @@ from hypothesis.stateful import (
 
 from cache_service import Purge, Question, Revision
 from cache_service.wiring import open_service
+from tests.storage.servers import QdrantStandIn, RedisServer, unique
 from tests.support import PARAPHRASE, STORED, Clock, make_settings
 
 DELETED = object()
@@ -173,13 +176,34 @@ class CacheMachine(RuleBasedStateMachine):
         assert result.answer in (allowed or [None])
 
 
-def test_no_answer_crosses_a_partition_or_outlives_its_revision(models, tmp_path_factory):
+@pytest.fixture
+def storage(request, tmp_path):
+    with ExitStack() as stack:
+        chosen = {"timeout": 60}
+        if "redis" in request.param:
+            chosen["redis_url"] = stack.enter_context(RedisServer(tmp_path)).url
+        if "qdrant" in request.param:
+            chosen["qdrant_url"] = (
+                os.getenv("QDRANT_URL") or stack.enter_context(QdrantStandIn()).url
+            )
+        yield chosen
+
+
+@pytest.mark.parametrize(
+    ("storage", "histories"),
+    [("embedded", 30), ("redis", 10), ("redis and qdrant", 3)],
+    indirect=["storage"],
+)
+def test_no_answer_crosses_a_partition_or_outlives_its_revision(
+    models, tmp_path_factory, storage, histories
+):
     def open_on(clock):
-        chosen = make_settings(tmp_path_factory.mktemp("machine"))
+        folder = tmp_path_factory.mktemp("machine")
+        chosen = make_settings(folder, storage={**storage, "namespace": unique()})
         return lambda: open_service(chosen, models=models, clock=clock)
 
     with asyncio.Runner() as runner:
         run_state_machine_as_test(
             lambda: CacheMachine(runner, open_on),
-            settings=settings(max_examples=30, stateful_step_count=40),
+            settings=settings(max_examples=histories, stateful_step_count=40),
         )

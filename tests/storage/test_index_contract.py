@@ -33,3 +33,30 @@ async def test_clearing_forgets_the_cursor(index):
     await index.apply(POINTS, "1")
     await index.clear()
     assert index.cursor is None
+
+
+async def test_the_cursor_reads_back_and_is_never_a_search_result(index):
+    await index.apply(POINTS, None)
+    await index.reload()
+    assert index.cursor is None
+    for cursor in ("1", "2"):
+        await index.apply([], cursor)
+    await index.reload()
+    assert index.cursor == "2"
+    assert list(await index.search("p", QUERY, 10, -1)) == [NEARER, NEAR, FAR]
+
+
+async def test_a_shared_cursor_never_passes_over_a_change(open_qdrant):
+    first, second = open_qdrant(), open_qdrant()
+    await first.clear()
+    await first.apply([], "1")
+    await second.reload()
+    await second.apply(POINTS, "2")
+    await first.reload()
+    assert first.cursor == "2"
+
+    await second.clear()
+    await second.apply([], "rebuilt")
+    await first.apply([], "3")
+    await second.reload()
+    assert second.cursor == "rebuilt"

@@ -7,7 +7,7 @@ from cache_service.core.documents import DocumentState
 from cache_service.core.entries import MAX_VARIANTS
 from cache_service.core.feedback import Feedback, Review, pair_of
 from cache_service.core.policy import TenantRules
-from cache_service.storage.ports import Point
+from cache_service.storage.ports import Edition, Point
 from tests.storage.samples import NOW, holds, put, unit
 from tests.support import eventually
 
@@ -204,3 +204,53 @@ async def test_a_claim_has_one_holder_until_it_is_released_or_lapses(ledger):
     assert await ledger.claim("acme", "name", "second", 600)
     assert await ledger.claim("acme", "name", "second", 0.01)
     await eventually(lambda: ledger.claim("acme", "name", "third", 600))
+
+
+async def test_a_waiting_entry_is_out_of_sight_until_all_that_it_cites_is_announced(ledger):
+    ordinary = await put(ledger, "ordinary", documents={"a": "1"})
+    imported = await put(ledger, "imported", documents={"a": "1", "b": "1"})
+    assert await ledger.put(imported, await ledger.read("acme"), TenantRules(), waiting=True)
+    await ledger.await_documents("acme", ["a", "b"])
+
+    async def visible_after(name, **options):
+        states = {name: DocumentState("1")}
+        assert await ledger.revise("acme", states, await ledger.read("acme"), None, NOW, **options)
+        questions = [ordinary.key.question, imported.key.question]
+        return list((await ledger.read("acme", questions=questions)).entries)
+
+    assert await visible_after("a") == [ordinary]
+    assert await visible_after("b", announced=False) == [ordinary]
+    assert await visible_after("b") == [imported, ordinary]
+
+
+async def test_work_on_many_entries_misses_none(ledger):
+    start = await ledger.cursor()
+    cited = {f"d{n}": "1" for n in range(30)}
+    ids = {(await put(ledger, f"q{n}", user="u", documents=cited)).id for n in range(210)}
+    assert {entry.id async for batch in ledger.entries("acme") for entry in batch} == ids
+    assert len([point async for batch in ledger.points("embedder") for point in batch]) == 210
+    first = await ledger.changes(start, "embedder", 150)
+    rest = await ledger.changes(first.cursor, "embedder", 150)
+    assert [(len(c.points), c.complete) for c in (first, rest)] == [(150, False), (60, True)]
+
+    await put(ledger, "one more", user="u", rules=TenantRules(max_entries=110))
+    assert await ledger.purge("acme", Purge(user="u"), NOW) == 110
+    assert not [batch async for batch in ledger.entries("acme")]
+
+
+async def test_old_event_ids_and_purges_are_forgotten_and_documents_never(ledger):
+    states = {"文档 1": DocumentState("1")}
+    for event, time in (("old", NOW - 40 * 86_400), ("new", NOW)):
+        assert await ledger.revise("acme", states, await ledger.read("acme"), event, time)
+        await ledger.purge("acme", Purge(user=event), time)
+    await ledger.sweep(NOW, 10)
+    assert [await ledger.has_event("acme", event) for event in ("old", "new")] == [False, True]
+    assert list(await ledger.purges_since("acme", 0)) == [Purge(user="new").tags]
+    assert await ledger.documents("acme") == states
+    assert "acme" in await ledger.tenants()
+
+
+async def test_the_latest_edition_comes_back(ledger):
+    for edition in (Edition(0, ""), Edition(NOW + 0.1, "旧"), Edition(NOW + 0.2, "新")):
+        assert await ledger.exchange("name", edition) == edition
+    assert await ledger.check() >= 0
