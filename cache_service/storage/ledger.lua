@@ -36,13 +36,13 @@ local function even_if_full() call('HDEL', head, '') end
 
 -- Another server process may hold an older copy (after a restart or a failover), and cannot say.
 local function open()
-  local server = lossless and '' or call('INFO', 'server'):match('run_id:(%x+)')
+  local server = call('INFO', 'server'):match('run_id:(%x+)')
   local format, known = unpack(call('HMGET', head, 'format', 'server'))
   if format and tonumber(format) > FORMAT then
     error({ err = 'ERR the ledger has format ' .. format .. '; upgrade cache-service' })
   end
   if call('TOUCH', unpack(KEYS)) == #KEYS and (lossless or known == server) then
-    if lossless and known ~= '' then call('HSET', head, 'server', '') end
+    if known ~= server then call('HSET', head, 'server', server) end
     return
   end
   call('UNLINK', rows, labels, used, expiry, feed, unswept)

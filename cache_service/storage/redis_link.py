@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,18 @@ _KEYS = ("head", "rows", "labels", "used", "expiry")
 _CONNECTIONS = 64
 
 Argument = str | bytes | int | float
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """The client sends with `wait_for`, which on Python 3.11 can swallow a task's cancellation."""
+    task = asyncio.current_task()
+    before = task.cancelling() if task else 0
+    try:
+        yield
+    finally:
+        if task and task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 class RedisLink:
@@ -119,7 +131,8 @@ class RedisLink:
         try:
             # The socket's own time-out comes first: it makes a cluster client seek a new primary.
             async with asyncio.timeout(2 * self._timeout if deadline else None), self._slots:
-                yield self._client or await self._connect()
+                with _cancellable():
+                    yield self._client or await self._connect()
             self._silent.discard(tenant)
         except (TimeoutError, exceptions.TimeoutError) as error:
             self._silent.add(tenant)

@@ -139,6 +139,18 @@ async def test_after_a_time_out_only_one_call_at_a_time_waits(server, connect):
     await eventually(lambda: works(ledger))
 
 
+async def test_a_call_can_be_cancelled_at_any_step(server, connect):
+    ledger = connect(server.url)
+    for steps in range(20):
+        await ledger.read("acme")
+        call = asyncio.create_task(ledger.read("acme"))
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        asked = call.cancel()
+        await asyncio.wait([call])
+        assert call.cancelled() == asked
+
+
 async def test_counts_whose_reply_never_came_are_added_once(server, connect):
     ledger = connect(server.url, timeout=0.5)
     await eventually(lambda: works(ledger))
