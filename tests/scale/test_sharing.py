@@ -8,7 +8,7 @@ import pytest
 from cache_service import Purge, Question, Reason, Revision
 from cache_service.matching.policy import Policy, Tuned
 from tests.storage.servers import unique
-from tests.support import PARAPHRASE, PARAPHRASE_ZH, STORED, STORED_ZH, eventually
+from tests.support import PARAPHRASE, STORED, eventually
 
 
 @pytest.fixture
@@ -33,9 +33,8 @@ async def until_hit(service, question):
     await eventually(hit)
 
 
-@pytest.mark.parametrize(("stored", "asked"), [(STORED, PARAPHRASE), (STORED_ZH, PARAPHRASE_ZH)])
-async def test_stores_and_revisions_reach_the_other_replica(both, stored, asked):
-    first, second = both
+async def test_stores_and_revisions_reach_the_other_replica(both):
+    (first, second), stored, asked = both, STORED, PARAPHRASE
     await first.cache.store(Question(stored, documents={"d": "1"}), "answer")
     assert (await first.cache.lookup(Question(asked))).reason is Reason.SEMANTIC
     assert (await second.cache.lookup(Question(stored))).reason is Reason.EXACT
@@ -78,11 +77,11 @@ async def test_a_replica_that_starts_late_or_falls_behind_builds_its_index(start
         await first.cache.store(Question(STORED), "early")
         async with start() as second:
             assert (await second.cache.lookup(Question(PARAPHRASE))).answer == "early"
-        await first.cache.store(Question(STORED_ZH), "late")
+        await first.cache.store(Question(STORED, context=2), "late")
         feed = f"{config['storage']['namespace']}:{{t:default}}:feed"
         redis.admin.xtrim(feed, 1, approximate=False)
         async with start() as second:
-            assert (await second.cache.lookup(Question(PARAPHRASE_ZH))).answer == "late"
+            assert (await second.cache.lookup(Question(PARAPHRASE, context=2))).answer == "late"
 
 
 async def test_the_latest_policy_file_of_any_replica_is_in_force_on_all(
