@@ -109,7 +109,8 @@ class Load:
         headers = {"Authorization": f"Bearer {tenant}-key"}
         with suppress(httpx2.TransportError):
             response = await self.clients[replica].post(f"/v1/{route}", json=body, headers=headers)
-            assert response.status_code in (200, 503), response.text
+            # A 502 is nginx's, for a request that was in a replica when it died.
+            assert response.status_code in (200, 502, 503), response.text
             if response.status_code == 200:
                 return response.json()
         self.outcomes[replica, "refused"] += 1

@@ -112,6 +112,11 @@ def tls_server(folder):
         yield f"rediss://:p%40ss@127.0.0.1:{port}/0?ssl_ca_certs={trusted}"
 
 
+def formed(node):
+    state = node.admin.execute_command("CLUSTER", "INFO")
+    return b"cluster_state:ok" in state and b"cluster_slots_ok:16384" in state
+
+
 @contextmanager
 def cluster(folder):
     """Three primaries."""
@@ -122,13 +127,9 @@ def cluster(folder):
             flags = ("--cluster-enabled", "yes", "--cluster-port", buses[-1])
             node = RedisServer(folder, *flags, "--cluster-require-full-coverage", "no")
             nodes.append(stack.enter_context(node))
+            node.admin.execute_command("CLUSTER", "SET-CONFIG-EPOCH", len(nodes))
             node.admin.execute_command("CLUSTER", "ADDSLOTSRANGE", first, last)
             node.admin.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, buses[0])
-
-        def formed(node):
-            state = node.admin.execute_command("CLUSTER", "INFO")
-            return b"cluster_state:ok" in state and b"cluster_slots_ok:16384" in state
-
         wait_for(lambda: all(map(formed, nodes)))
         yield nodes
 

@@ -10,7 +10,15 @@ from cache_service.core.documents import DocumentState
 from cache_service.core.feedback import Feedback, pair_of
 from cache_service.core.policy import TenantRules
 from tests.storage.samples import NOW, holds, put
-from tests.storage.servers import TENANTS, RedisServer, cluster, redis_ledger, wait_for
+from tests.storage.servers import (
+    TENANTS,
+    RedisServer,
+    cluster,
+    formed,
+    free_port,
+    redis_ledger,
+    wait_for,
+)
 from tests.support import eventually
 
 HEAD = "test:{t:acme}:head"
@@ -177,6 +185,26 @@ async def test_a_dead_node_of_a_cluster_takes_only_its_own_tenants(tmp_path, con
         assert [point.question for point in changes.points] == [entry.key.question]
         home["acme"].start()
         await eventually(lambda: works(ledger))
+
+
+async def test_a_cluster_failover_is_followed_and_starts_a_new_epoch(tmp_path, connect):
+    flags = ("--cluster-enabled", "yes", "--cluster-port", bus := free_port())
+    with cluster(tmp_path) as nodes, RedisServer(tmp_path, *flags) as standby:
+        ledger = connect(nodes[0].url)
+        entry = await put(ledger)
+        await revise(ledger, "2")
+        primary = next(node for node in nodes if node.admin.keys(HEAD))
+        for node in nodes:
+            node.admin.execute_command("CLUSTER", "MEET", "127.0.0.1", standby.port, bus)
+        wait_for(lambda: formed(standby))
+        name = primary.admin.execute_command("CLUSTER", "MYID")
+        wait_for(lambda: standby.admin.execute_command("CLUSTER", "REPLICATE", name))
+        wait_for(lambda: standby.admin.keys(HEAD))
+        primary.kill()
+        standby.admin.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+        await eventually(lambda: works(ledger))
+        assert not await holds(ledger, entry)
+        assert (await ledger.read("acme", documents=["d"])).states["d"].version == "2"
 
 
 async def test_a_reader_behind_the_feed_is_told_to_rebuild(server, connect):
