@@ -59,8 +59,8 @@ jobs:
               --json "$2" "http://127.0.0.1:8080/v1/$1"
           }
           curl --fail --retry 10 --retry-all-errors http://127.0.0.1:8080/readyz
-          post store '{"query": "可以退款的期限", "answer": "30 天"}'
+          post store '{"query": "What is the deadline for a refund?", "answer": "30 days"}'
           sleep 2
-          post lookup '{"query": "退款的期限是多久"}' | jq --exit-status .hit
+          post lookup '{"query": "What is the time limit for getting a refund?"}' | jq --exit-status .hit
       - if: failure()
         run: docker compose -f deploy/compose.yaml logs
