@@ -26,10 +26,11 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.write_failed = False
         try:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._writer = _connect(path)
             _migrate(self._writer, path)
             self._reader = _connect(path)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise SetupError(
                 f"Cannot open the ledger {path}: {error}. Restore it from a backup, or move it "
                 "away to start with an empty cache."
@@ -56,7 +57,9 @@ class Database:
 
     async def empty_log(self) -> None:
         """Empty the write-ahead log, which may still hold copies of deleted rows."""
-        await self._on_thread(lambda: self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)"))
+        # Until its row is fetched the statement is in progress, and the next commit would fail.
+        sql = "PRAGMA wal_checkpoint(TRUNCATE)"
+        await self._on_thread(lambda: self._writer.execute(sql).fetchall())
 
     async def _on_thread(self, job: Callable[[], T]) -> T:
         try:
