@@ -306,7 +306,7 @@ class Cache:
     async def _change(
         self,
         tenant: str,
-        names: Collection[str],
+        names: set[str],
         event_id: str | None,
         decide: Callable[[States, int], Change],
     ) -> RevisionResult:
@@ -314,6 +314,12 @@ class Cache:
         async with self._revising[tenant]:
             while True:
                 snapshot = await self._ledger.read(tenant, documents=names)
+                if (
+                    parents := {s.member_of for s in snapshot.states.values() if s.member_of}
+                    - names
+                ):
+                    names = names | parents
+                    continue
                 if event_id is not None and await self._ledger.has_event(tenant, event_id):
                     change = Change(Reason.DUPLICATE, {})
                     break

@@ -12,7 +12,7 @@ from prometheus_client import Gauge
 from cache_service.core.entries import Snapshot
 from cache_service.core.errors import UnavailableError
 from cache_service.core.purge import Purge
-from cache_service.matching.erasure import ErasingMatcher
+from cache_service.matching.matcher import Matcher
 from cache_service.matching.policy import Policies
 from cache_service.metrics import Metrics
 from cache_service.storage.follower import Follower
@@ -32,7 +32,7 @@ class Upkeep:
         *,
         ledger: Ledger,
         index: Index,
-        matcher: ErasingMatcher,
+        matcher: Matcher,
         policies: Policies,
         metrics: Metrics,
         clock: Callable[[], float],

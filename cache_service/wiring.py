@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 from cache_service.cache import Cache
 from cache_service.core.errors import SetupError
 from cache_service.matching.detect import load_detector
-from cache_service.matching.erasure import ErasingMatcher
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.models import Embedder, Judge
 from cache_service.matching.policy import Policies
@@ -159,7 +158,7 @@ async def open_service(
         stack.push_async_callback(ledger.close)
         models = models or await asyncio.to_thread(load_models, options)
         embedder, judge = models.embedder.manifest, models.judge.manifest
-        matcher = ErasingMatcher(
+        matcher = Matcher(
             models.embedder, models.judge, deadline=options.deadline, queue=options.queue
         )
         stack.callback(matcher.close)

@@ -80,10 +80,15 @@ class Keyring:
 
 
 def _refuse_other_sites(request: Request) -> None:
-    """With no key, any web page open on this machine could otherwise post answers to the cache."""
-    if (origin := request.headers.get("origin")) is None:
-        return
-    with suppress(ValueError):
-        if is_loopback(urlsplit(origin).hostname or ""):
-            return
-    raise HTTPException(403, "Origin: pages on other sites need a tenant with an API key.")
+    """With no key, any web page open on this machine could otherwise use the cache.
+
+    A page shows itself by its Origin or, if it has pointed its own name at loopback, by the Host.
+    """
+    for header, prefix in (("Origin", ""), ("Host", "//")):
+        with suppress(ValueError):
+            value = request.headers.get(header)
+            if value is None or is_loopback(urlsplit(prefix + value).hostname or ""):
+                continue
+        raise HTTPException(
+            403, f"{header}: is not loopback, which needs a tenant with an API key."
+        )

@@ -151,11 +151,12 @@ def announce(revision: Revision, states: States, *, clock: int, now: float) -> C
     if held and new.member_of == old.member_of:
         # The timestamp is kept all the same: it outranks older events still on their way.
         return Change(Reason.UNCHANGED, written)
-    if revision.collection is not None:
-        parent = written.get(revision.collection) or states.get(revision.collection, UNKNOWN)
+    # The collection that the document was in has changed too, whether or not the event names it.
+    for name in filter(None, {old.member_of, new.member_of}):
+        parent = written.get(name) or states.get(name, UNKNOWN)
         # Naming a document as a collection must not lift the need to list it in a lookup.
         is_collection = parent.is_collection or parent == UNKNOWN
-        written[revision.collection] = replace(
+        written[name] = replace(
             parent, generation=clock, changed=clock, is_collection=is_collection
         )
     return Change(Reason.APPLIED, written)

@@ -1,5 +1,6 @@
 """The models, as the cache calls them: asynchronous, bounded, and remembering their results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from cachetools import LRUCache
 
 from cache_service.core.question import Audience, digest
 from cache_service.core.reasons import Reason
+from cache_service.matching.focus import differing_parts
 from cache_service.matching.guards import veto
 from cache_service.matching.models import Embedder, Judge
 from cache_service.matching.personal import is_personal
@@ -83,14 +85,22 @@ class Matcher:
         if reason := veto(stored, query, language):
             return Verdict(reason)
         confidence = self.judge.confidence(stored, query)
+        if confidence is not None and (parts := differing_parts(stored, query)):
+            confidence = min(confidence, self.judge.confidence(*parts) or 0.0)
         return Verdict(Reason.EXACT_ONLY if confidence is None else None, confidence)
 
     def forget(self, tenant: str, user: str) -> None:
         """Erase all that is remembered of one user's questions."""
+        self.forget_each(tenant, lambda known: known == user)
+
+    def forget_each(self, tenant: str, is_purged: Callable[[str], bool]) -> None:
+        """The same for users who were purged on another replica, and are known only by a hash."""
         self._forgettings += 1
         memories: tuple[LRUCache[Any, Any], ...] = (self._readings, self._verdicts)
+        users = {key[1] for memory in memories for key in memory if key[0] == tenant}
+        purged = {(tenant, user) for user in users if user is not None and is_purged(user)}
         for memory in memories:
-            for key in [key for key in memory if key[:2] == (tenant, user)]:
+            for key in [key for key in memory if key[:2] in purged]:
                 del memory[key]
 
     async def probe(self) -> None:

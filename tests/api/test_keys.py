@@ -79,6 +79,8 @@ async def test_a_restricted_key_cannot_reach_another_scope_by_id(acme, connect, 
         ({"Origin": "http://localhost:3000"}, 200),
         ({"Origin": "https://shop.example"}, 403),
         ({"Origin": "null"}, 403),
+        ({"Host": "localhost:8080"}, 200),
+        ({"Host": "shop.example:8080"}, 403),
     ],
 )
 async def test_with_no_tenants_no_key_is_needed_but_other_sites_are_refused(

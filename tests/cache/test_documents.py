@@ -133,6 +133,17 @@ async def test_a_collection_is_revised_by_any_of_its_documents(cache):
     assert await reason(cache, citing(a="1")) is Reason.STALE
 
 
+@pytest.mark.parametrize(
+    "leaving", [Revision("b", deleted=True), Revision("b", "1", collection="elsewhere")]
+)
+async def test_a_collection_is_revised_when_a_member_leaves(cache, leaving):
+    await cache.revise(Revision("b", "1", collection="kb"))
+    await cache.store(citing(a="1"), "answer", collections=["kb"])
+    assert await reason(cache) is Reason.EXACT
+    await cache.revise(leaving)
+    assert await reason(cache) is Reason.STALE
+
+
 async def test_a_collection_can_be_cited_before_any_event_names_it(cache):
     await cache.store(citing(a="1"), "answer", collections=["kb"])
     assert await reason(cache, citing(a="1")) is Reason.EXACT

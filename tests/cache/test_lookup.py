@@ -43,6 +43,26 @@ async def test_the_right_entry_is_found_behind_a_nearer_trap(cache):
     assert result.answer == "two"
 
 
+@pytest.mark.parametrize(
+    ("passage", "stored", "paraphrase", "trap"),
+    [
+        (
+            "Orders ship within a week. Returns are free for members. Gift cards never expire. ",
+            STORED,
+            PARAPHRASE,
+            NEAR_MISS,
+        ),
+        ("订单一周内发货。会员退货免运费。礼品卡永久有效。", "如何退货", "怎么退货？", "如何换货"),
+    ],
+)
+async def test_a_shared_passage_does_not_hide_the_question(
+    cache, passage, stored, paraphrase, trap
+):
+    await cache.store(Question(passage + stored), "answer")
+    assert not (await cache.lookup(Question(passage + trap))).hit
+    assert (await cache.lookup(Question(passage + paraphrase))).hit
+
+
 async def test_text_beyond_the_window_matches_exactly_only(cache):
     policy = "The supplier shall deliver the goods to the agreed place on time. " * 250
     await cache.store(Question(policy + "Who signs?"), "The director.")
