@@ -150,8 +150,9 @@ class Flights:
         finally:
             if keeper is not None:
                 keeper.cancel()
-                with self._upkeep.tolerating_faults():
-                    await asyncio.shield(self._ledger.release(tenant, name, holder))
+            # Even with no keeper: a claim can land after its caller was cancelled.
+            with self._upkeep.tolerating_faults():
+                await asyncio.shield(self._ledger.release(tenant, name, holder))
 
     async def _keep(self, tenant: str, name: str, holder: str) -> None:
         while True:

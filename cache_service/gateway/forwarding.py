@@ -97,7 +97,11 @@ class Forwarder:
     async def pass_through(self, call: Call) -> Reply:
         """For model lists and token counts, which are neither cached nor billed."""
         backend = self.backends.choose(call)
-        async with self.backends.send(backend, call, call.raw) as response:
+        content = call.raw
+        with suppress(*MISSHAPEN):
+            if (sent := call.api.outbound(call.body, stream_usage=False)) is not call.body:
+                content = encode(sent)
+        async with self.backends.send(backend, call, content) as response:
             body = await response.aread()
         body = body if response.is_success else backend.redact(body)
         return Reply(response.status_code, backend.relayed_headers(response), body)
@@ -109,10 +113,14 @@ async def _settle(miss: Miss, flight: Flight, reply: Json, *, whole: bool) -> St
         return None
     api = miss.call.api
     try:
+        whole = whole and api.has_all_answers(reply, miss.call.body)
         if refusal := api.unfit(reply) or (None if whole else Reason.INCOMPLETE):
             result = StoreResult(refusal)
         else:
             kept, usage = api.keepsake(reply), _usage(miss.call, reply)
+            if miss.call.options.template and "id" in kept:
+                # Continuing from the provider's copy would show this prompt to a later caller.
+                kept["id"] = "templated"
             # A reply that could not be replayed must fail now, and not on each hit.
             list(api.events(api.renewed(kept, miss.call.body, 0), miss.call.body))
             answer = {"format": FORMAT, "reply": kept, "usage": asdict(usage) if usage else None}

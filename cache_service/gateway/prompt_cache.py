@@ -113,6 +113,8 @@ class PromptCache:
         stream = repr((call.tenant, backend.name, api.name, model)).encode()
         boundaries = self._boundaries(stream, blocks, now)
         prompt = [b for b in boundaries if b.block.fixed and b.block.path != ("model",)]
+        # With no system prompt, a fixed part may open the first message instead.
+        prompt = prompt or [b for b in boundaries[:-1] if b.block.path != ("model",)][:1]
         head = prompt[-1] if prompt else None
         minimum = minimum_tokens(model, backend.settings.min_prefix_tokens)
         choices = lifetimes(api, model)

@@ -1,6 +1,7 @@
 """Passes a backend's stream on as it arrives, while folding it into one reply."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable
 
 import httpx2
@@ -9,6 +10,9 @@ from cache_service.gateway.backends import Backend
 from cache_service.gateway.call import Call
 from cache_service.gateway.errors import ProxyError
 from cache_service.gateway.wire import MISSHAPEN, Framer, data_of
+
+# Errors that come outside an event's data: by its name, in a field of their own, or as bare JSON.
+_ERROR = re.compile(rb"^(?:event: ?error|error:|\{)", re.M)
 
 
 class Relay:
@@ -55,7 +59,11 @@ class Relay:
 
     def _take(self, event: bytes) -> None:
         assembler, data = self.assembler, data_of(event)
+        assembler.failed |= bool(_ERROR.search(event))
         if data == b"[DONE]":
+            if not (assembler.ending or assembler.failed):
+                # Passed on, it would make an unfinished answer look whole.
+                return
             assembler.ending = assembler.ended = True
         elif data:
             try:

@@ -42,4 +42,4 @@ class PriceSettings(Section):
 
 class ProxySettings(Section):
     max_body_bytes: PositiveInt = 100 << 20
-    max_wait: PositiveFloat = 60.0
+    max_wait: PositiveFloat = 600.0

@@ -107,7 +107,8 @@ class _Target:
     history: str
     purged_until: int
     purges: list[frozenset[str]]
-    awaited: set[str]
+    awaited: set[tuple[str, str]]
+    """Documents marked as awaited, with the epoch: a new one has lost the marks."""
 
     @classmethod
     async def open(
@@ -149,9 +150,9 @@ class _Target:
             ):
                 return
 
-    async def _await(self, names: Iterable[str]) -> None:
-        if new := set(names) - self.awaited - {EVERY_DOCUMENT}:
-            await self.ledger.await_documents(self.tenant, new)
+    async def _await(self, names: Iterable[str], epoch: str) -> None:
+        if new := {(name, epoch) for name in names if name != EVERY_DOCUMENT} - self.awaited:
+            await self.ledger.await_documents(self.tenant, [name for name, _ in new])
             self.awaited |= new
 
     async def add_entry(self, old: Entry, waiting: bool) -> str:
@@ -177,7 +178,7 @@ class _Target:
             ):
                 return "present"
             if waiting:
-                await self._await(_cited([entry]))
+                await self._await(_cited([entry]), seen.epoch)
             if await self.ledger.put(entry, seen, self.rules, waiting=waiting):
                 return "waiting" if waiting else "ready"
 

@@ -99,6 +99,10 @@ class Follower:
             if not await self._claim():
                 return
             await self._index.apply(points, None)
+            # A long scan keeps up with the feed, which would otherwise be trimmed past its start.
+            if changes := await self._ledger.changes(cursor, self._embedder, _BATCH):
+                await self._index.apply(changes.points, None)
+                cursor = changes.cursor
             count += len(points)
             await asyncio.sleep(0)
         await self._index.apply([], cursor)

@@ -95,7 +95,10 @@ class RedisLedger:
             await self._call(tenant, "mark_used", now, *ids)
 
     async def has_event(self, tenant: str, event_id: str) -> bool:
-        return bool(await self._call(tenant, "has_event", event_id))
+        if found := bool(await self._call(tenant, "has_event", event_id)):
+            # This may be the retry of a write that Redis's replicas never confirmed.
+            await self._link.call_durably(tenant, "settle")
+        return found
 
     async def revise(
         self,
@@ -257,7 +260,7 @@ class RedisLedger:
         return total
 
     async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
-        first, last = label_range(records.EVERY_ENTRY)
+        first, last = label_range(records.EVERY_EMBEDDER)
         before, after = label_range(records.embedder_label(embedder))
         for tenant in self._tenants:
             for start, end in ((first, before), (after, last)):

@@ -154,7 +154,12 @@ class RedisLink:
             if self._client is None:
                 hello = await self._single.execute_command("HELLO")  # type: ignore[no-untyped-call]
                 self._client = (
-                    RedisCluster.from_url(self._url, require_full_coverage=False, **self._options)
+                    RedisCluster.from_url(
+                        self._url,
+                        require_full_coverage=False,
+                        dynamic_startup_nodes=False,
+                        **self._options,
+                    )
                     if b"cluster" in hello
                     else self._single
                 )

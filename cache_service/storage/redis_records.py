@@ -11,8 +11,9 @@ from cache_service.core.purge import Purge
 from cache_service.core.question import Audience, Key, digest
 from cache_service.storage.ports import Point
 
-EVERY_ENTRY = "m"
-"""Each entry has exactly one label that starts so: its embedder's."""
+EVERY_ENTRY = "q"
+"""Each entry has exactly one label that starts so, its question's, and that never changes."""
+EVERY_EMBEDDER = "m"
 
 WITHOUT_CONTENT = ("meta", "cites")
 WHOLE = (*WITHOUT_CONTENT, "embedder", "vector", "answer")
@@ -23,11 +24,11 @@ def encode(value: object) -> str:
 
 
 def question_label(question: str) -> str:
-    return f"q{question}:"
+    return f"{EVERY_ENTRY}{question}:"
 
 
 def embedder_label(embedder: str) -> str:
-    return f"{EVERY_ENTRY}{digest(embedder)[:12]}:"
+    return f"{EVERY_EMBEDDER}{digest(embedder)[:12]}:"
 
 
 def tag_label(field: str, value: str) -> str:

@@ -64,12 +64,11 @@ def thresholds_of(certificates: Sequence[Certificate], before: Thresholds) -> Th
     """The thresholds to put in force, or None if nothing was certified.
 
     Every tested language is listed, so that none falls back on a threshold it was not tested at.
-    Of the others, one that has a threshold of its own keeps it.
+    Nothing was shown of the others, so none of them gets a looser one.
     """
     passed = [test.threshold for test in certificates if test.threshold is not None]
     if not passed:
         return None
     tested = {tag: test.threshold or STRICTEST for test in certificates for tag in test.languages}
-    pool = [test.threshold or STRICTEST for test in certificates if test.pooled]
-    pooled = pool[0] if pool else max(before.pooled, *passed)
+    pooled = max(before.pooled, *passed)
     return Thresholds(pooled, {**before.languages, **tested})

@@ -58,7 +58,7 @@ class Columns:
     def locate(self, names: Sequence[object], where: str) -> dict[str, int]:
         found = self.matches(names)
         for field, positions in found.items():
-            if len(positions) > 1:
+            if len(positions) > 1 and field != "kind":
                 rivals = " and ".join(repr(names[i]) for i in positions)
                 raise InvalidInputError(
                     where, f"{rivals} could each be the column {field!r}; give that name to one"
@@ -182,10 +182,15 @@ def _split(name: str, text: str, separator: str) -> _Lines:
             raise InvalidInputError(
                 f"{name}, line {start}", f"has a stray or unclosed quotation mark ({error})"
             ) from None
-        # Spreadsheets quote their TSV; data sets mostly do not, and a quotation mark is just text.
-        plain = io.StringIO(text, newline=None)
-        return list(enumerate((line.rstrip("\n").split("\t") for line in plain), 1))
-    return lines
+        return _unquoted(text)
+    merged = separator == "\t" and any("\t" in c and "\n" in c for _, row in lines for c in row)
+    return _unquoted(text) if merged else lines
+
+
+def _unquoted(text: str) -> _Lines:
+    """Spreadsheets quote their TSV; data sets mostly do not, and a quotation mark is just text."""
+    plain = io.StringIO(text, newline=None)
+    return list(enumerate((line.rstrip("\n").split("\t") for line in plain), 1))
 
 
 def _below_header(place: str, lines: _Lines, columns: Columns, separated: bool) -> list[Row]:

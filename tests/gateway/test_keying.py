@@ -143,6 +143,7 @@ BYPASSES = [
     (CHAT, {"messages": [{"role": "user", "content": "a" * 100_001}]}, "unsupported"),
     (CHAT, {"messages": [USER], "deep": json.loads("[" * 300 + "]" * 300)}, "unsupported"),
     (RESPONSES, {"input": STORED, "previous_response_id": "resp_1"}, "server_state"),
+    (RESPONSES, {"input": STORED, "moderation": {"model": "m"}}, "server_state"),
     (RESPONSES, {"input": [{"id": "msg_1"}, USER]}, "server_state"),
     (RESPONSES, {"input": [{"type": "additional_tools"}, USER]}, "tools"),
     (RESPONSES, {"input": STORED, "prompt_cache_options": {"prewarm": True}}, "server_state"),

@@ -136,6 +136,15 @@ async def test_a_responses_hit_echoes_its_own_caller_and_can_be_continued(sdk_fo
     assert provider.calls[1].body["previous_response_id"] == miss.id
 
 
+async def test_a_templated_hit_does_not_lead_to_the_first_callers_prompt(sdk_for):
+    create = sdk_for("responses").client.responses.create
+    extra = {"cache": {"query": STORED, "template": "t", "documents": {"d": "1"}}}
+    miss = await create(model="gpt-5", input=f"For Ann: {STORED}", extra_body=extra)
+    hit = await create(model="gpt-5", input=f"For Bob: {STORED}", extra_body=extra)
+    assert hit.output_text == miss.output_text
+    assert miss.id not in hit.id
+
+
 async def test_the_end_of_a_stream_waits_for_the_store(acme, service, monkeypatch):
     put = service.ledger.put
 

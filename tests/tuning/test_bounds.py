@@ -88,7 +88,7 @@ def test_large_languages_are_tested_alone_and_the_rest_together():
     assert (english.languages, pool.languages, pool.traps) == (("en",), ("fr", "de"), 299)
     chosen = thresholds_of([english, pool], BEFORE)
     assert 0.3 < chosen.of("en") < 0.32
-    assert 0.8 < chosen.of("de") == chosen.of("fr") == chosen.pooled < 0.82
+    assert 0.8 < chosen.of("de") == chosen.of("fr") < 0.82
 
 
 def test_a_small_pool_takes_in_the_smallest_language_whole():
@@ -109,8 +109,10 @@ def test_a_script_in_the_pool_does_not_take_its_languages_threshold():
     assert thresholds_of(certify(sample, 0.01), BEFORE).of("zh-Hant") > 0.8
 
 
-def test_tuning_on_english_loosens_no_other_language():
-    chosen = thresholds_of(certify(traps(300), 0.01), Thresholds(0.9, {"zh": 0.97, "en": 0.95}))
+@pytest.mark.parametrize("strays", [0, 1])
+def test_tuning_on_english_loosens_no_other_language(strays):
+    tests = certify(traps(300) + traps(strays, "de"), 0.01)
+    chosen = thresholds_of(tests, Thresholds(0.9, {"zh": 0.97, "en": 0.95}))
     assert (chosen.of("zh"), chosen.of("fr")) == (0.97, 0.9)
     assert chosen.of("en") < 0.32
 

@@ -90,6 +90,10 @@ class Api(ABC):
         """The values of the request's own fields for an end-user id."""
         return []
 
+    def has_all_answers(self, reply: Json, body: Json) -> bool:
+        """For an API whose streams have no end marker: whether each answer asked for has begun."""
+        return True
+
     def outbound(self, body: Json, *, stream_usage: bool) -> Json:
         """The request as the backend must get it: `body` itself, unless something has to change."""
         return body

@@ -82,6 +82,8 @@ class Chat(OpenAiApi):
         "messages",
     )
     tool_fields = ("tools", "tool_choice", "functions", "function_call", "web_search_options")
+    # A moderation verdict is about the very text sent, so it cannot go to a paraphrase.
+    state_fields = ("moderation",)
     assembler = _Chunks
 
     def bypass(self, body: Json) -> Reason | None:

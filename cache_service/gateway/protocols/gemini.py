@@ -109,7 +109,13 @@ class Gemini(Api):
             tier=tier_of(usage.get("serviceTier")),
         )
 
+    def has_all_answers(self, reply: Json, body: Json) -> bool:
+        wanted = _camel(_camel(body).get("generationConfig") or {}).get("candidateCount") or 1
+        return len(reply.get("candidates") or ()) >= wanted
+
     def unfit(self, reply: Json) -> Reason | None:
+        if reply.get("usageMetadata", {}).get("toolUsePromptTokenCount"):
+            return Reason.TOOLS
         if not reply.get("candidates") or reply.get("promptFeedback", {}).get("blockReason"):
             return Reason.INCOMPLETE
         for candidate in reply["candidates"]:

@@ -52,6 +52,7 @@ class Responses(OpenAiApi):
     layout = ("model", "tools", "text", "reasoning", "instructions", "input")
     tool_fields = ("tools", "tool_choice", "max_tool_calls")
     state_fields = (
+        "moderation",
         "previous_response_id",
         "conversation",
         "prompt",
