@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -64,8 +65,10 @@ def load_models(settings: ModelSettings) -> Models:
     with ThreadPoolExecutor() as pool:
         judge = pool.submit(Judge, prepared_judge, settings.threads)
         embedder = pool.submit(Embedder, prepared_embedder, settings.threads)
-        load_detector()
-        return Models(embedder.result(), judge.result())
+        models = Models(embedder.result(), judge.result())
+    # Readiness does not wait for this; a question that needs it first does.
+    threading.Thread(target=load_detector, name="detector").start()
+    return models
 
 
 class _FolderInUseError(SetupError):

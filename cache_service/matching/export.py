@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor, nn
@@ -73,7 +74,7 @@ def _write_onnx(
     step: Callable[[str], None],
 ) -> bool:
     """Write the smallest graph that agrees with the module. Returns whether it is quantised."""
-    full, small = folder / "full.onnx", folder / "model.onnx"
+    full, small = folder / "full.onnx", folder / "int8.onnx"
     step("exporting")
     with torch.no_grad():
         expected = module.eval()(*inputs.values()).numpy()
@@ -102,13 +103,28 @@ def _write_onnx(
             reduce_range=reduce_range,
             nodes_to_exclude=keep_float + [n.name for n in nodes if _is_positional(n)],
         )
-        if agree(expected, open_session(small, threads=1).run(None, feed)[0]):
-            full.unlink()
-            return True
-    full.replace(small)
-    if not agree(expected, open_session(small, threads=1).run(None, feed)[0]):
-        raise SetupError("This model gives other results in ONNX Runtime; choose another model.")
-    return False
+        if agree(expected, _optimise(small, folder).run(None, feed)[0]):
+            break
+    else:
+        small.unlink()
+        if not agree(expected, _optimise(full, folder).run(None, feed)[0]):
+            raise SetupError("This model gives other results in ONNX Runtime; choose another one.")
+    quantised = small.exists()
+    full.unlink()
+    small.unlink(missing_ok=True)
+    return quantised
+
+
+def _optimise(graph: Path, folder: Path) -> onnxruntime.InferenceSession:
+    """Save the graph optimised, with its weights apart, so that a start only has to map them."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "model.onnx")
+    apart = "session.optimized_model_external_initializers"
+    options.add_session_config_entry(f"{apart}_file_name", "weights.bin")
+    options.add_session_config_entry(f"{apart}_min_size_in_bytes", "4096")
+    onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    return open_session(folder / "model.onnx", threads=1)
 
 
 def _is_positional(node: onnx.NodeProto) -> bool:

@@ -27,6 +27,8 @@ def open_session(path: Path, threads: int | None) -> onnxruntime.InferenceSessio
     # Spinning threads would take the CPU from the event loop, and so from exact hits.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
+    # The export has optimised the graph already.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 

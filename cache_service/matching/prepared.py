@@ -71,7 +71,7 @@ def prepare(role: Role, name: str, cache_dir: Path, adapter: Path | None = None)
 
 
 def _is_whole(folder: Path) -> bool:
-    files = ("manifest.json", "model.onnx", "tokenizer.json")
+    files = ("manifest.json", "model.onnx", "weights.bin", "tokenizer.json")
     return all((folder / name).is_file() for name in files)
 
 
