@@ -1,4 +1,7 @@
-"""A semantic response cache for LLM applications. The names below are the whole public API."""
+"""A semantic response cache for LLM applications.
+
+The names below and `cache_service.langchain` are the whole public API.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -12,10 +15,15 @@ from cache_service.core.results import LookupResult, RevisionResult, StoreResult
 
 if TYPE_CHECKING:
     from cache_service.cache import Cache
+    from cache_service.client.calls import Cited
+    from cache_service.client.clients import AsyncClient, Client
     from cache_service.wiring import open_cache
 
 __all__ = [
+    "AsyncClient",
     "Cache",
+    "Cited",
+    "Client",
     "InvalidInputError",
     "LookupResult",
     "Purge",
@@ -30,7 +38,13 @@ __all__ = [
 ]
 
 # Loaded on first use, so that importing the package does not load the model runtime.
-_HEAVY = {"Cache": "cache_service.cache", "open_cache": "cache_service.wiring"}
+_HEAVY = {
+    "AsyncClient": "cache_service.client.clients",
+    "Cache": "cache_service.cache",
+    "Cited": "cache_service.client.calls",
+    "Client": "cache_service.client.clients",
+    "open_cache": "cache_service.wiring",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,0 +1,136 @@
+"""The two clients. The blocking one runs the same coroutines, with a sender that never suspends."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Collection, Coroutine
+from inspect import iscoroutine
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx2
+
+from cache_service.client.calls import Calls, Cited
+from cache_service.core.errors import InvalidInputError
+from cache_service.core.question import Question
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_URL = "http://127.0.0.1:8080"
+DEFAULT_TIMEOUT = 5.0
+
+
+def _options(url: str, key: str | None, timeout: float) -> dict[str, Any]:
+    try:
+        parsed = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        parsed = httpx2.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65_535:
+        raise InvalidInputError("url", f"must be the service's root, such as {DEFAULT_URL}")
+    if not 0 < timeout < math.inf:
+        raise InvalidInputError("timeout", "must be a number of seconds above 0")
+    key = (os.environ.get("CACHE_SERVICE_API_KEY", "") if key is None else key).strip()
+    # The HTTP library's own complaint would quote the key.
+    if not (key.isascii() and key.isprintable()):
+        raise InvalidInputError("key", "must be printable ASCII")
+    credential = {"Authorization": f"Bearer {key}"} if key else {}
+    return {
+        "base_url": parsed,
+        "headers": {"Content-Type": "application/json", **credential},
+        "timeout": timeout,
+        # The service closes a connection that has been idle for five seconds: be the first to.
+        "limits": httpx2.Limits(max_connections=100, keepalive_expiry=3),
+    }
+
+
+class AsyncClient(Calls):
+    """A running service, from asyncio. `key` defaults to the variable CACHE_SERVICE_API_KEY."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
+        self._http = httpx2.AsyncClient(**_options(url, key, timeout))
+        super().__init__(self._http.request)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _finish(call: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends. It needs no event loop, and disturbs none."""
+    try:
+        call.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    call.close()
+    raise TypeError("Client cannot wait for an asynchronous result; use AsyncClient")
+
+
+def _blocking(
+    method: Callable[Concatenate[Calls, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(method)
+    def call(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _finish(method(client._calls, *args, **kwargs))
+
+    return call
+
+
+class Client:
+    """A running service, from any thread. `key` defaults to the variable CACHE_SERVICE_API_KEY."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
+        self._http = httpx2.Client(**_options(url, key, timeout))
+        self._calls = Calls(self._send)
+
+    async def _send(self, method: str, route: str, **options: Any) -> httpx2.Response:
+        return self._http.request(method, route, **options)
+
+    lookup = _blocking(Calls.lookup)
+    store = _blocking(Calls.store)
+    revise = _blocking(Calls.revise)
+    send_webhook = _blocking(Calls.send_webhook)
+    documents = _blocking(Calls.documents)
+    delete = _blocking(Calls.delete)
+    purge = _blocking(Calls.purge)
+    feedback = _blocking(Calls.feedback)
+
+    def get_or_compute(
+        self,
+        question: Question,
+        compute: Callable[[], Cited[T] | T],
+        *,
+        ttl: float | None = None,
+        collections: Collection[str] = (),
+        min_confidence: float = 0.0,
+    ) -> T:
+        """The cached answer, or else what `compute()` gives, stored under the miss's lease."""
+
+        def plain() -> Cited[T] | T:
+            if iscoroutine(made := compute()):
+                made.close()
+                raise TypeError("compute is asynchronous; use AsyncClient")
+            return made
+
+        call = self._calls.get_or_compute(
+            question, plain, ttl=ttl, collections=collections, min_confidence=min_confidence
+        )
+        return _finish(call)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
