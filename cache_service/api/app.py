@@ -7,7 +7,17 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from cache_service.api import entries, feedback, health, problems, proxy, revisions, stats
+from cache_service.api import (
+    documents,
+    entries,
+    feedback,
+    health,
+    langcache,
+    problems,
+    proxy,
+    revisions,
+    stats,
+)
 from cache_service.api.auth import Keyring
 from cache_service.gateway.proxy import Gateway
 from cache_service.wiring import Service
@@ -51,6 +61,6 @@ def create_app(service: Service) -> FastAPI:
     app.state.gateway = gateway
     app.state.keyring = Keyring(service.settings)
     problems.install(app, service.upkeep.note_fault)
-    for module in (entries, revisions, feedback, proxy, stats, health):
+    for module in (entries, revisions, documents, feedback, langcache, proxy, stats, health):
         app.include_router(module.router)
     return app
