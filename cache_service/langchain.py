@@ -1,0 +1,167 @@
+"""A LangChain cache on a running service. It needs the extra `cache-service[langchain]`."""
+
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cachetools import LRUCache
+
+from cache_service.client import prompts
+from cache_service.client.calls import NOT_STORED, log
+from cache_service.client.clients import Client
+from cache_service.core.errors import InvalidInputError
+from cache_service.core.lease import VOID_LEASE
+from cache_service.core.purge import Purge
+from cache_service.core.question import Question, digest
+
+try:
+    from langchain_core.caches import BaseCache
+    from langchain_core.messages import AIMessage
+    from langchain_core.outputs import ChatGeneration, Generation
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "The LangChain cache needs langchain-core: install cache-service[langchain]"
+    ) from error
+
+__all__ = ["LangChainCache"]
+
+_FORMAT = 1
+"""Of stored generations. It is part of the key, so a release never meets one that it lacks."""
+_COLLECTION = "langchain:entries"
+"""Every entry cites it, so that `clear` can find them."""
+_PENDING = 10_000
+_OF_ONE_CALL = ("id", "usage", "token_usage", "headers")
+
+
+@dataclass(frozen=True, slots=True)
+class _Terms:
+    question: Question
+    """Its query and context are filled in from each prompt."""
+    query: str | None = None
+    template: str | None = None
+    named: dict[str, str] = field(default_factory=dict)
+    """The one prompt that `template` stands for in this block: the first with the query in it."""
+
+
+class LangChainCache(BaseCache):
+    """Give it to `set_llm_cache`, or to one model as `cache=`. See docs/integrations.md."""
+
+    def __init__(
+        self, client: Client, *, scope: Collection[str] = (), ttl: float | None = None
+    ) -> None:
+        if not isinstance(client, Client):
+            raise TypeError("LangChainCache takes a Client, for asynchronous chains too")
+        self._client = client
+        self._ttl = ttl
+        self._usual = _Terms(Question("?", scope=scope))
+        self._terms = ContextVar[_Terms]("terms")
+        self._leases = LRUCache[tuple[int, str], tuple[str, str | None]](_PENDING)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def using(
+        self,
+        *,
+        scope: Collection[str] | None = None,
+        user: str | None = None,
+        language: str | None = None,
+        documents: Mapping[str, str | None] | None = None,
+        query: str | None = None,
+        template: str | None = None,
+    ) -> Iterator[None]:
+        """Set key fields for the model calls within, in this thread or task alone. Blocks nest."""
+        outer = self._terms.get(self._usual)
+        fields = {"scope": scope, "user": user, "language": language, "documents": documents}
+        given: dict[str, Any] = {name: v for name, v in fields.items() if v is not None}
+        terms = _Terms(
+            replace(outer.question, **given), query or outer.query, template or outer.template
+        )
+        if terms.template and (terms.query is None or terms.question.documents is None):
+            raise InvalidInputError("template", "needs query and documents")
+        token = self._terms.set(terms)
+        try:
+            yield
+        finally:
+            self._terms.reset(token)
+
+    def _question(self, prompt: str, llm_string: str) -> Question | None:
+        terms = self._terms.get(self._usual)
+        if (parts := prompts.split(prompt, llm_string, terms.query, None)) is None:
+            return None
+        # A chain may put the question to the model twice, say to rewrite and then to answer it.
+        template = terms.template if parts[0] == terms.query else None
+        if template and terms.named.setdefault(template, prompt) == prompt:
+            parts = prompts.split(prompt, llm_string, terms.query, template) or parts
+        query, context = parts
+        try:
+            return replace(
+                terms.question, query=query, context=digest("langchain", _FORMAT, context)
+            )
+        except InvalidInputError:  # Blank, or past the cache's limits: the model may still take it.
+            return None
+
+    def lookup(self, prompt: str, llm_string: str) -> list[Generation] | None:
+        if (question := self._question(prompt, llm_string)) is None:
+            return None
+        found = self._client.lookup(question)
+        if found.hit:
+            return [_generation(item) for item in found.answer]
+        # LangChain builds `llm_string` for each call and hands the same object to `update`, so
+        # its identity tells two equal calls apart. Holding it keeps that identity from reuse.
+        with self._lock:
+            self._leases[id(llm_string), digest(prompt)] = llm_string, found.lease
+        return None
+
+    def update(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
+        with self._lock:
+            _, lease = self._leases.pop((id(llm_string), digest(prompt)), ("", None))
+        question = self._question(prompt, llm_string)
+        if question is None or lease == VOID_LEASE:
+            return
+        try:
+            answer = [_record(generation) for generation in return_val]
+            if answer and all(answer):
+                self._client.store(
+                    question, answer, ttl=self._ttl, lease=lease, collections=[_COLLECTION]
+                )
+        except (*NOT_STORED, ValueError) as error:
+            log.warning("The answer was not stored: %s", error)
+
+    def clear(self, **kwargs: Any) -> None:
+        """Erase what LangChain stored: all of it, or that of the scope and user in force."""
+        if kwargs:
+            raise TypeError("clear takes no options; narrow it with using(scope=..., user=...)")
+        question = self._terms.get(self._usual).question
+        scope = question.scope or None
+        self._client.purge(Purge(scope=scope, user=question.user, document=_COLLECTION))
+
+
+def _record(generation: Generation) -> dict[str, Any] | None:
+    """The JSON to keep, or None for a reply that must not be served again."""
+    record = generation.model_dump(mode="json", include={"text", "generation_info"})
+    if not generation.text.strip() or not prompts.ended_well(generation.generation_info or {}):
+        return None
+    if isinstance(generation, ChatGeneration):
+        message = generation.message.model_dump(mode="json")
+        metadata = message["response_metadata"]
+        if not (prompts.is_plain(message) and prompts.ended_well(metadata)):
+            return None
+        record["message"] = {
+            "content": message["content"],
+            "additional_kwargs": message["additional_kwargs"],
+            "response_metadata": {k: v for k, v in metadata.items() if k not in _OF_ONE_CALL},
+        }
+    return record
+
+
+def _generation(record: Mapping[str, Any]) -> Generation:
+    info = record["generation_info"]
+    if "message" not in record:
+        return Generation(text=record["text"], generation_info=info)
+    # No id is kept: an agent's state would take a repeated id for an edit of the earlier message.
+    usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+    message = AIMessage.model_validate({**record["message"], "usage_metadata": usage})
+    return ChatGeneration(message=message, generation_info=info)
