@@ -6,7 +6,7 @@ import os
 import secrets
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -55,8 +55,9 @@ def _settings(tenant: str, languages: list[str], shadow: bool) -> str:
 
     from cache_service.settings.root import Settings
 
+    tenants: Any = Settings.model_fields["tenants"].annotation
     try:
-        TypeAdapter(Settings.model_fields["tenants"].annotation).validate_python({tenant: {}})
+        TypeAdapter(tenants).validate_python({tenant: {}})
     except ValidationError:
         raise InvalidInputError(
             "--tenant", "must be 1 to 64 letters, digits, _, - or ., and not begin with - or ."

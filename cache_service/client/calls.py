@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import UTC, datetime
 from inspect import isawaitable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 from urllib.parse import quote
 
 import httpx2
@@ -36,6 +36,12 @@ class Cited(Generic[T]):
     answer: T
     _: KW_ONLY
     documents: Mapping[str, str | None]
+
+
+class Keeping(TypedDict, total=False):
+    ttl: float | None
+    collections: Collection[str]
+    min_confidence: float
 
 
 class Calls:
@@ -105,24 +111,38 @@ class Calls:
         body = wire.question_body(question) | fields
         return await self._call("POST", "store", body, wire.store_result)
 
+    @overload
     async def get_or_compute(
         self,
         question: Question,
-        compute: Callable[[], Awaitable[Cited[T]] | Awaitable[T] | Cited[T] | T],
+        compute: Callable[[], Awaitable[Cited[T]] | Cited[T]],
+        **options: Unpack[Keeping],
+    ) -> T: ...
+    @overload
+    async def get_or_compute(
+        self, question: Question, compute: Callable[[], Awaitable[T]], **options: Unpack[Keeping]
+    ) -> T: ...
+    @overload
+    async def get_or_compute(
+        self, question: Question, compute: Callable[[], T], **options: Unpack[Keeping]
+    ) -> T: ...
+    async def get_or_compute(
+        self,
+        question: Question,
+        compute: Callable[[], object],
         *,
         ttl: float | None = None,
         collections: Collection[str] = (),
         min_confidence: float = 0.0,
-    ) -> T:
+    ) -> Any:
         """The cached answer, or else what `compute()` gives, stored under the miss's lease."""
         found = await self.lookup(question, min_confidence=min_confidence)
         if found.hit:
-            cached: T = found.answer
-            return cached
-        made: Any = compute()
+            return found.answer
+        made = compute()
         if isawaitable(made):
             made = await made
-        answer: T = made.answer if isinstance(made, Cited) else made
+        answer = made.answer if isinstance(made, Cited) else made
         if found.lease != VOID_LEASE:
             # The answer has been paid for, so no failure to keep it may keep it from the caller.
             try:

@@ -3,13 +3,13 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Coroutine
 from inspect import iscoroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 import httpx2
 
-from cache_service.client.calls import Calls, Cited
+from cache_service.client.calls import Calls, Cited, Keeping
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.question import Question
 
@@ -104,27 +104,26 @@ class Client:
     purge = _blocking(Calls.purge)
     feedback = _blocking(Calls.feedback)
 
+    @overload
     def get_or_compute(
-        self,
-        question: Question,
-        compute: Callable[[], Cited[T] | T],
-        *,
-        ttl: float | None = None,
-        collections: Collection[str] = (),
-        min_confidence: float = 0.0,
-    ) -> T:
+        self, question: Question, compute: Callable[[], Cited[T]], **options: Unpack[Keeping]
+    ) -> T: ...
+    @overload
+    def get_or_compute(
+        self, question: Question, compute: Callable[[], T], **options: Unpack[Keeping]
+    ) -> T: ...
+    def get_or_compute(
+        self, question: Question, compute: Callable[[], object], **options: Unpack[Keeping]
+    ) -> object:
         """The cached answer, or else what `compute()` gives, stored under the miss's lease."""
 
-        def plain() -> Cited[T] | T:
+        def plain() -> object:
             if iscoroutine(made := compute()):
                 made.close()
                 raise TypeError("compute is asynchronous; use AsyncClient")
             return made
 
-        call = self._calls.get_or_compute(
-            question, plain, ttl=ttl, collections=collections, min_confidence=min_confidence
-        )
-        return _finish(call)
+        return _finish(self._calls.get_or_compute(question, plain, **options))
 
     def close(self) -> None:
         self._http.close()

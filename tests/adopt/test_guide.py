@@ -47,7 +47,7 @@ def test_the_commands_run_and_print_what_the_guide_shows(tmp_path):
             os.killpg(shell.pid, signal.SIGKILL)
     for (commands, shown), printed in zip(steps, out.read_text("utf-8").split(MARK), strict=True):
         assert not shown or printed == shown, commands
-    assert '"shop"' in (tmp_path / "my-bot" / "data" / "policy.json").read_text("utf-8")
+    assert '"shop"' in (tmp_path / "my-bot" / "trial.json").read_text("utf-8")
 
 
 def test_the_code_shown_is_the_bot_s_own():
