@@ -411,6 +411,8 @@ function plain_ops.add_counts(writer, batch, counts)
   for name, amount in pairs(cjson.decode(counts)) do call('HINCRBY', base .. 'counts', name, amount) end
 end
 
+function plain_ops.drop_counts(...) call('HDEL', base .. 'counts', ...) end
+
 function plain_ops.counts() return call('HGETALL', base .. 'counts') end
 
 function plain_ops.claim(name, holder, milliseconds)

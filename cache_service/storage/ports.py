@@ -112,6 +112,8 @@ class Ledger(Protocol):
 
     async def counts(self, tenant: str) -> Mapping[str, int]: ...
 
+    async def drop_counts(self, tenant: str, names: Collection[str]) -> None: ...
+
     async def claim(self, tenant: str, name: str, holder: str, seconds: float) -> bool:
         """Take a name for that long, or renew one's hold on it. False while another holds it."""
 

@@ -203,6 +203,10 @@ class RedisLedger:
                     with suppress(UnavailableError):
                         await self._confirm(tenant, tally)
 
+    async def drop_counts(self, tenant: str, names: Collection[str]) -> None:
+        for batch in _batches(names):
+            await self._call(tenant, "drop_counts", *batch)
+
     async def counts(self, tenant: str) -> Mapping[str, int]:
         await self._confirm_counts()
         return {name: int(total) for name, total in _paired(await self._call(tenant, "counts"))}

@@ -206,6 +206,10 @@ class SqliteLedger:
         rows = [(tenant, name, count) for name, count in counts.items()]
         await self._db.write(lambda db: db.executemany(sql, rows))
 
+    async def drop_counts(self, tenant: str, names: Collection[str]) -> None:
+        sql = f"DELETE FROM counts WHERE tenant = ? AND name {_IN_LIST}"
+        await self._db.write(lambda db: db.execute(sql, (tenant, _list(names))))
+
     async def counts(self, tenant: str) -> Mapping[str, int]:
         rows = self._select("SELECT name, total FROM counts WHERE tenant = ?", tenant)
         return {row["name"]: row["total"] for row in rows}

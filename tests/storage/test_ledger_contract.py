@@ -193,6 +193,10 @@ async def test_counts_add_up_by_tenant(ledger):
     await ledger.add_counts("acme", {"a": -3})
     assert await ledger.counts("acme") == {"a": -1, "模型": 10**15}
     assert not await ledger.counts("globex")
+    await ledger.drop_counts("globex", ["a"])
+    await ledger.drop_counts("acme", [])
+    await ledger.drop_counts("acme", ["模型", "absent"])
+    assert await ledger.counts("acme") == {"a": -1}
 
 
 async def test_a_claim_has_one_holder_until_it_is_released_or_lapses(ledger):
