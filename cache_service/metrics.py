@@ -1,10 +1,32 @@
-"""Prometheus metrics. Labels are tenants, reasons and components, all of them bounded sets."""
+"""Prometheus metrics, and the spans that go with them. Every label takes a bounded set of values.
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
+No span holds a question, an answer, a user or an error's message, which could quote one of them.
+"""
+
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Literal
+
+from opentelemetry.trace import INVALID_SPAN, Span, StatusCode, Tracer, use_span
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from cache_service.core.question import Question
+from cache_service.core.results import LookupResult
+from cache_service.core.trial import Trial
+from cache_service.logs import note
+
+Stage = Literal["exact", "embed", "search", "judge", "backend", "first_token"]
+
+NANO = 10**9
+_FAST = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+LOOKUP_BUCKETS = (*_FAST, 5, 10)
+_STAGE_BUCKETS = (*LOOKUP_BUCKETS, 30, 60, 120)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, tracer: Tracer | None = None) -> None:
+        self.tracer = tracer
         self.registry = CollectorRegistry()
         self.lookups = self.counter("lookups", "Lookups by outcome", "tenant", "reason")
         self.stores = self.counter("stores", "Stores by outcome", "tenant", "reason")
@@ -16,6 +38,78 @@ class Metrics:
         self.healthy = Gauge(
             "cache_service_healthy", "1 while a part works", ["component"], registry=self.registry
         )
+        self.proxy_dollars = self.counter("proxy_dollars", "US dollars", "tenant", "account")
+        self.http_requests = self.counter("http_requests", "Requests", "route", "status")
+        self.lookup_seconds = self._histogram("lookup", "Whole lookups", "reason", LOOKUP_BUCKETS)
+        self.stage_seconds = self._histogram("stage", "Stages of work", "stage", _STAGE_BUCKETS)
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"cache_service_{name}", meaning, labels, registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, by: str, buckets: tuple[float, ...]) -> Histogram:
+        name = f"cache_service_{name}_seconds"
+        return Histogram(name, meaning, ["tenant", by], registry=self.registry, buckets=buckets)
+
+    def book(self, tenant: str, account: str, nanodollars: int | None) -> None:
+        """A counter cannot fall, so what a prompt-cache write costs extra has its own account."""
+        if nanodollars is not None:
+            account = account if nanodollars >= 0 else f"{account}_extra"
+            self.proxy_dollars.labels(tenant, account).inc(abs(nanodollars) / NANO)
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[Span]:
+        if self.tracer is None:
+            yield INVALID_SPAN
+            return
+        with current(self.tracer.start_span(name)) as span:
+            yield span
+
+    @contextmanager
+    def stage(self, tenant: str, stage: Stage) -> Iterator[None]:
+        """Time a stage, with its wait for a model. One that fails is timed too."""
+        began = perf_counter()
+        try:
+            with self.span(f"cache.{stage}"):
+                yield
+        finally:
+            self.stage_seconds.labels(tenant, stage).observe(perf_counter() - began)
+
+    async def watch(self, question: Question, lookup: Awaitable[LookupResult]) -> LookupResult:
+        """Count, time and trace a lookup."""
+        if isinstance(question, Trial):
+            return await lookup
+        began, tenant = perf_counter(), question.tenant
+        with self.span("cache.lookup") as span:
+            result = await lookup
+            if span.is_recording():
+                _describe(span, tenant, result)
+        self.lookups.labels(tenant, result.reason).inc()
+        self.lookup_seconds.labels(tenant, result.reason).observe(perf_counter() - began)
+        note(tenant=tenant, reason=result.reason.value, question=question.query)
+        return result
+
+
+def mark_failed(span: Span, kind: str) -> None:
+    span.set_attribute("error.type", kind)
+    span.set_status(StatusCode.ERROR)
+
+
+@contextmanager
+def current(span: Span) -> Iterator[Span]:
+    """Make a span current, and end it with the block. Of an error it keeps only the type."""
+    with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+        try:
+            yield span
+        except Exception as error:
+            mark_failed(span, type(error).__name__)
+            raise
+
+
+def _describe(span: Span, tenant: str, result: LookupResult) -> None:
+    span.set_attribute("cache.tenant", tenant)
+    span.set_attribute("cache.hit", result.hit)
+    span.set_attribute("cache.reason", result.reason.value)
+    span.set_attribute("cache.language", result.language)
+    if result.match:
+        span.set_attribute("cache.similarity", result.match.similarity)
+        span.set_attribute("cache.confidence", result.match.confidence)

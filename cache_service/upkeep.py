@@ -6,12 +6,15 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 
 from prometheus_client import Gauge
 
 from cache_service.core.entries import Snapshot
 from cache_service.core.errors import UnavailableError
+from cache_service.core.feedback import Review
 from cache_service.core.purge import Purge
+from cache_service.core.question import Audience
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.policy import Policies
 from cache_service.metrics import Metrics
@@ -22,6 +25,7 @@ _TICK = 0.25
 _SWEEP_BATCH = 200
 _EMBED_BATCH = 100
 _LOG_EVERY = 10
+_PENDING_REVIEWS = 200
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +50,14 @@ class Upkeep:
         self._clock = clock
         self._embedder = matcher.embedder.manifest.identity
         self._hits = defaultdict[str, Counter[str]](Counter)
+        self._reviews: dict[tuple[Audience, str, str], tuple[Review, Snapshot]] = {}
+        self._saving_reviews = asyncio.Lock()
         self._logged: dict[str, float] = {}
         self._watched: dict[str, Snapshot | None] = dict.fromkeys(shared_tenants)
         self._resets = metrics.counter("ledger_resets", "New epochs after a loss", "tenant")
+        for tenant in shared_tenants:
+            # An alert cannot see a rise in a series that begins at 1.
+            self._resets.labels(tenant)
         self._evicted = Gauge(
             "cache_service_ledger_evicted_keys",
             "Keys that Redis has evicted since it started",
@@ -60,6 +69,14 @@ class Upkeep:
     def note_hit(self, tenant: str, entry_id: str) -> None:
         """Hits are counted in memory, so that serving one writes nothing."""
         self._hits[tenant][entry_id] += 1
+
+    async def note_review(self, review: Review, seen: Snapshot) -> None:
+        """A served match is written later: nothing may wait between a hit's last check and it."""
+        if not review.served:
+            await self._ledger.add_review(review, seen)
+        elif len(self._reviews) < _PENDING_REVIEWS:
+            pair = (review.audience, review.entry_id, review.query)
+            self._reviews[pair] = review, replace(seen, states={}, entries=())
 
     def note_fault(self, error: UnavailableError) -> None:
         self._metrics.faults.labels(error.component).inc()
@@ -104,6 +121,7 @@ class Upkeep:
             (self._share_policy, 2 * _TICK),
             (self.watch_replicas, 1),
             (self.save_hits, 1),
+            (self.save_reviews, 1),
             (self.sweep, sweep_interval),
             (self._renew_all_vectors, 5 if self._watched else 1),
         ]
@@ -116,6 +134,7 @@ class Upkeep:
             await asyncio.wait(tasks)
             with self.tolerating_faults():
                 await self.save_hits()
+                await self.save_reviews()
 
     async def _repeat(self, job: Callable[[], Awaitable[None]], pause: float) -> None:
         while True:
@@ -161,6 +180,13 @@ class Upkeep:
         while self._hits:
             tenant, hits = self._hits.popitem()
             await self._ledger.record_hits(tenant, hits, self._clock())
+
+    async def save_reviews(self) -> None:
+        """Those that the ledger cannot take are dropped, so no question lingers in memory."""
+        async with self._saving_reviews:
+            pending, self._reviews = self._reviews, {}
+            for review, seen in pending.values():
+                await self._ledger.add_review(review, seen)
 
     async def sweep(self) -> None:
         """Reclaim dead entries, in small batches so that other writes get their turn."""

@@ -22,6 +22,7 @@ from pydantic_settings import (
 from cache_service.core.errors import SetupError
 from cache_service.core.question import DEFAULT_TENANT
 from cache_service.settings.backends import BackendSettings, PriceSettings, ProxySettings
+from cache_service.settings.logs import LogSettings
 from cache_service.settings.models import ModelSettings
 from cache_service.settings.section import Location, Section
 from cache_service.settings.storage import StorageSettings
@@ -49,6 +50,7 @@ class Settings(BaseSettings):
     models: ModelSettings = ModelSettings()
     storage: StorageSettings = StorageSettings()
     server: ServerSettings = ServerSettings()
+    logs: LogSettings = LogSettings()
     backends: dict[str, BackendSettings] = Field(default_factory=dict)
     prices: dict[str, PriceSettings] = Field(default_factory=dict)
     proxy: ProxySettings = ProxySettings()
