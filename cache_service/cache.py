@@ -30,6 +30,7 @@ from cache_service.core.question import DEFAULT_TENANT, Key, Question, digest, k
 from cache_service.core.reasons import Reason
 from cache_service.core.results import LookupResult, Match, RevisionResult, StoreResult
 from cache_service.core.text import normalise
+from cache_service.core.trial import Trial
 from cache_service.matching.detect import detect_language
 from cache_service.matching.policy import Policies
 from cache_service.metrics import Metrics
@@ -91,6 +92,8 @@ class Cache:
 
     def key(self, question: Question) -> Key:
         """The question's partition and exact-match key, with its language settled."""
+        if isinstance(question, Trial) and question.key is not None:
+            return question.key
         rules = self._rules(question.tenant)
         if question.language is not None:
             language = normalise_language(question.language)
@@ -104,7 +107,8 @@ class Cache:
 
     def _admit(self, question: Question) -> tuple[Key, TenantRules]:
         rules = self._rules(question.tenant)
-        if rules.require_documents and question.documents is None and not question.tools:
+        exempt = question.tools or isinstance(question, Trial)
+        if rules.require_documents and question.documents is None and not exempt:
             raise InvalidInputError(
                 "documents", "is required for this tenant; map each document's id to its version"
             )
@@ -112,6 +116,9 @@ class Cache:
 
     async def lookup(self, question: Question, *, min_confidence: float = 0.0) -> LookupResult:
         """Find an answer that is allowed, current, and an answer to this question."""
+        return await self._metrics.watch(question, self._lookup(question, min_confidence))
+
+    async def _lookup(self, question: Question, min_confidence: float) -> LookupResult:
         if not 0 <= min_confidence <= 1:
             raise InvalidInputError("min_confidence", "must be from 0 to 1")
         key, rules = self._admit(question)
@@ -124,10 +131,12 @@ class Cache:
         )
         if not question.tools:
             try:
-                snapshot = await self._ledger.read(
-                    question.tenant, questions=[key.question], documents=question.documents or ()
-                )
-                exact = find_exact(question, key, snapshot, self._clock())
+                with self._metrics.stage(question.tenant, "exact"):
+                    listed = question.documents or ()
+                    snapshot = await self._ledger.read(
+                        question.tenant, questions=[key.question], documents=listed
+                    )
+                    exact = find_exact(question, key, snapshot, self._clock())
                 result = replace(result, candidates=tuple(exact.candidates))
                 if exact.hit:
                     result = self._serve(result, *exact.hit)
@@ -137,7 +146,8 @@ class Cache:
             except UnavailableError as error:
                 self._upkeep.note_fault(error)
                 result = replace(result, reason=Reason.UNAVAILABLE)
-        self._metrics.lookups.labels(question.tenant, result.reason).inc()
+        if result.entry_id is not None and not isinstance(question, Trial):
+            self._upkeep.note_hit(question.tenant, result.entry_id)
         return result
 
     async def reserve(self, question: Question, collections: Collection[str] = ()) -> Reservation:
@@ -164,22 +174,24 @@ class Cache:
         rules = self._rules(question.tenant)
         finding, reason = Finding([]), Reason.EXACT_ONLY
         if rules.mode != "exact":
-            reading = await self._matcher.read(key.audience, question.query)
+            with self._metrics.stage(question.tenant, "embed"):
+                reading = await self._matcher.read(key.audience, question.query)
             if reading.personal and rules.personal_guard and question.user is None:
                 return replace(miss, reason=Reason.PERSONAL)
             if reading.vector is not None:
                 finding = await self._search.find(question, key, reading.vector, miss.threshold)
                 reason = Reason.NO_CANDIDATE
         miss = replace(miss, candidates=(*miss.candidates, *finding.candidates))
-        if finding.hit and rules.mode == "semantic":
-            return self._serve(miss, *finding.hit)
         if finding.hit:
             entry, match = finding.hit
-            scores = (match.similarity, match.confidence)
+            scores, served = (match.similarity, match.confidence), rules.mode == "semantic"
             review = Review(
-                key.audience, entry.id, entry.query, question.query, *scores, False, self._clock()
+                key.audience, entry.id, entry.query, question.query, *scores, served, self._clock()
             )
-            await self._ledger.add_review(review, snapshot)
+            if not isinstance(question, Trial):
+                await self._upkeep.note_review(review, snapshot)
+            if served:
+                return self._serve(miss, entry, match)
             reason = Reason.SHADOW
         elif cites_old_version(question.documents, snapshot):
             reason = Reason.STALE
@@ -188,7 +200,6 @@ class Cache:
         return replace(miss, reason=reason)
 
     def _serve(self, result: LookupResult, entry: Entry, match: Match) -> LookupResult:
-        self._upkeep.note_hit(entry.key.audience.tenant, entry.id)
         now = self._clock()
         return replace(
             result,

@@ -10,6 +10,7 @@ from cache_service.core.question import Key, Question
 from cache_service.core.reasons import Reason
 from cache_service.core.results import Candidate, Match
 from cache_service.matching.matcher import Matcher, similarity
+from cache_service.metrics import Metrics
 from cache_service.storage.ports import Index, Ledger
 
 MIN_SIMILARITY = 0.3
@@ -60,6 +61,7 @@ class SemanticSearch:
     ledger: Ledger
     index: Index
     matcher: Matcher
+    metrics: Metrics
     clock: Callable[[], float]
     candidates: int
     """How many neighbours to fetch."""
@@ -71,10 +73,13 @@ class SemanticSearch:
         seen: list[Candidate] = []
         hit = None
         budget = self.judged
-        for cosine, entry, reason in await self._neighbours(question, key, vector):
+        with self.metrics.stage(question.tenant, "search"):
+            neighbours = await self._neighbours(question, key, vector)
+        for cosine, entry, reason in neighbours:
             candidate = _candidate(entry, reason or Reason.NOT_JUDGED, cosine)
             if reason is None and budget and hit is None:
-                verdict = await self.matcher.verify(key.audience, entry.query, question.query)
+                with self.metrics.stage(question.tenant, "judge"):
+                    verdict = await self.matcher.verify(key.audience, entry.query, question.query)
                 budget -= verdict.veto is None
                 reason = verdict.veto or Reason.LOW_CONFIDENCE
                 if verdict.confidence is not None and verdict.confidence >= threshold:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from opentelemetry.trace import Tracer
 
 from cache_service.cache import Cache
 from cache_service.core.errors import SetupError
@@ -152,7 +153,11 @@ def _open_index(storage: StorageSettings, folder: Path, embedder: Manifest) -> I
 
 @asynccontextmanager
 async def open_service(
-    settings: Settings, *, models: Models | None = None, clock: Callable[[], float] = time.time
+    settings: Settings,
+    *,
+    models: Models | None = None,
+    clock: Callable[[], float] = time.time,
+    tracer: Tracer | None = None,
 ) -> AsyncIterator[Service]:
     storage, options = settings.storage, settings.models
     async with AsyncExitStack() as stack:
@@ -171,7 +176,7 @@ async def open_service(
         policies = Policies(settings.policy_path, embedder=embedder.identity, judge=judge.identity)
         for warning in policies.warnings:
             log.warning(warning)
-        metrics = Metrics()
+        metrics = Metrics(tracer)
         upkeep = Upkeep(
             ledger=ledger,
             index=index,
@@ -186,6 +191,7 @@ async def open_service(
             ledger=ledger,
             index=index,
             matcher=matcher,
+            metrics=metrics,
             clock=clock,
             candidates=options.candidates,
             judged=options.judged,

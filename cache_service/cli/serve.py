@@ -11,6 +11,8 @@ from cache_service.cli.common import Config, DataDir, plain_errors
 from cache_service.core.errors import SetupError
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
     from cache_service.settings.root import Settings
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,9 @@ def serve(
     import uvicorn
 
     from cache_service.api.auth import is_loopback
+    from cache_service.logs import log_handler
     from cache_service.settings.root import load_settings
+    from cache_service.traces import open_tracer
 
     with plain_errors():
         settings = load_settings(config, data_dir=data_dir)
@@ -37,9 +41,15 @@ def serve(
                 f"Refusing to listen on {host} with no API key: only loopback is allowed. Add "
                 "[tenants.NAME] with api_keys to the settings, or use --host 127.0.0.1."
             )
+        logging.basicConfig(handlers=[log_handler(settings.logs.format)], force=True)
+        logging.captureWarnings(True)
         loops = uvicorn.Config("", log_config=None).get_loop_factory()
-        with _bind(host, port) as listener, asyncio.Runner(loop_factory=loops) as runner:
-            runner.run(_run(settings, listener))
+        with (
+            open_tracer() as tracer,
+            _bind(host, port) as listener,
+            asyncio.Runner(loop_factory=loops) as runner,
+        ):
+            runner.run(_run(settings, listener, tracer))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -58,13 +68,13 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _run(settings: "Settings", listener: socket.socket) -> None:
+async def _run(settings: "Settings", listener: socket.socket, tracer: "Tracer | None") -> None:
     import uvicorn
 
     from cache_service.api.app import create_app
     from cache_service.wiring import open_service
 
-    async with open_service(settings) as service:
+    async with open_service(settings, tracer=tracer) as service:
         # Access logs are off: they cost time on every hit, and a URL can carry a key.
         options = uvicorn.Config(
             create_app(service), log_config=None, access_log=False, lifespan="on"
