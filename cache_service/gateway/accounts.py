@@ -47,6 +47,7 @@ class Accounts:
     def _book(self, call: Call, account: str, cost: int | None, **tokens: int) -> None:
         money = {"unpriced": 1} if cost is None else {"cost": cost}
         self._add(call, {f"{account}.{name}": n for name, n in (tokens | money).items()})
+        self._metrics.book(call.tenant, account, cost)
         for kind, count in tokens.items():
             self._metrics.proxy_tokens.labels(call.tenant, account, kind).inc(count)
 

@@ -20,7 +20,9 @@ from cache_service.gateway.keying import FORMAT
 from cache_service.gateway.prompt_cache import Placement, PromptCache
 from cache_service.gateway.relay import Relay
 from cache_service.gateway.usage import Usage
+from cache_service.gateway.watch import Watch
 from cache_service.gateway.wire import MISSHAPEN, Json, encode
+from cache_service.metrics import Metrics
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +39,19 @@ class Forwarder:
     backends: Backends
     prompt_cache: PromptCache
     accounts: Accounts
+    metrics: Metrics
     clock: Callable[[], float]
 
     async def forward(self, miss: Miss, flight: Flight) -> None:
         call, backend = miss.call, miss.backend
         content, placement = self._prepare(call, backend)
-        relay, failed = Relay(call, backend, flight.emit), False
+        watch = Watch(self.metrics, call, backend)
+        relay, failed = Relay(call, backend, watch.timing_first(flight.emit)), False
         reply: Json = {}
 
         @once
         def account() -> None:
+            watch.close(_usage(call, reply or relay.assembler.reply))
             if failed:
                 self.accounts.failed(call)
             else:
@@ -58,7 +63,7 @@ class Forwarder:
             await _settle(miss, flight, folded.reply, whole=folded.lossless and not folded.failed)
 
         try:
-            async with self.backends.send(backend, call, content) as response:
+            async with watch.over(self.backends.send(backend, watch.call, content)) as response:
                 failed = not response.is_success
                 if not failed and "text/event-stream" in response.headers.get("content-type", ""):
                     # The second header asks nginx not to buffer.

@@ -59,6 +59,7 @@ class Gateway:
             backends=self._backends,
             prompt_cache=PromptCache(),
             accounts=self.accounts,
+            metrics=metrics,
             clock=cache.clock,
         )
 
