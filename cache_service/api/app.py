@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from cache_service.api import (
     documents,
@@ -19,6 +20,9 @@ from cache_service.api import (
     stats,
 )
 from cache_service.api.auth import Keyring
+from cache_service.api.console import router as console_router
+from cache_service.api.observe import Observed
+from cache_service.console.recorder import Recorder
 from cache_service.gateway.proxy import Gateway
 from cache_service.wiring import Service
 
@@ -35,6 +39,11 @@ class _App(FastAPI):
                 operation["security"] = [{"key": []}]
         return document
 
+    def build_middleware_stack(self) -> ASGIApp:
+        """Outside the handler of last resort, so that a 500 has its request id too."""
+        service: Service = self.state.service
+        return Observed(super().build_middleware_stack(), service.metrics, service.settings.logs)
+
 
 def create_app(service: Service) -> FastAPI:
     gateway = Gateway(
@@ -44,10 +53,11 @@ def create_app(service: Service) -> FastAPI:
         upkeep=service.upkeep,
         metrics=service.metrics,
     )
+    recorder = Recorder(service)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with gateway.running():
+        async with recorder.running(), gateway.running():
             yield
 
     app = _App(
@@ -56,11 +66,15 @@ def create_app(service: Service) -> FastAPI:
         version=version("cache-service"),
         redoc_url=None,
         lifespan=lifespan,
+        # FastAPI's own spans record the query string, where Gemini's clients put their key.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
     app.state.gateway = gateway
+    app.state.recorder = recorder
     app.state.keyring = Keyring(service.settings)
     problems.install(app, service.upkeep.note_fault)
     for module in (entries, revisions, documents, feedback, langcache, proxy, stats, health):
         app.include_router(module.router)
+    app.include_router(console_router)
     return app

@@ -1,0 +1,1 @@
+"""What the web console shows, and its static files."""

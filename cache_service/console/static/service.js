@@ -1,0 +1,25 @@
+// Calls to the service. The key lasts as long as the tab, and travels only in a header.
+
+const STORED_AS = "cache-service-key";
+
+export const key = {
+  get: () => sessionStorage.getItem(STORED_AS),
+  set: (value) => sessionStorage.setItem(STORED_AS, value),
+  forget: () => sessionStorage.removeItem(STORED_AS),
+};
+
+async function send(method, path, body) {
+  const headers = { "Content-Type": "application/json" };
+  if (key.get()) headers.Authorization = `Bearer ${key.get()}`;
+  const options = { method, headers, body: body && JSON.stringify(body) };
+  const response = await fetch(path, options).catch(() => {
+    throw new Error("The service cannot be reached.");
+  });
+  if (response.ok) return response.status === 204 ? null : response.json();
+  const { status } = response;
+  const { detail } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(detail ?? `The service answered ${status}.`), { status });
+}
+
+export const call = (route, body = {}) => send("POST", `console/api/${route}`, body);
+export const deleteEntry = (id) => send("DELETE", `v1/entries/${encodeURIComponent(id)}`);

@@ -1,0 +1,207 @@
+"""The routes behind the console."""
+
+from collections import Counter
+
+import pytest
+
+from cache_service.console.sample import Sample
+from cache_service.core.feedback import REVIEW_LIFETIME, Review
+from cache_service.core.question import Audience
+from tests.support import NEAR_MISS, PARAPHRASE, STORED, http_clients, post
+
+KEYS = [
+    {"key": "staff-key", "roles": ["admin"], "scopes": ["staff"]},
+    {"key": "app-key", "roles": ["lookup", "store"]},
+]
+ROUTES = ("session", "overview", "entries", "documents", "reviews", "verdict", "try")
+
+
+@pytest.fixture
+def config():
+    return {"tenants": {"acme": {"restricted_keys": KEYS}}}
+
+
+async def ask(client, route, status=200, **body):
+    response = await client.post(f"/console/api/{route}", json=body)
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+async def judge_drawn(client, correct):
+    drawn = (await ask(client, "reviews"))["drawn"]
+    await ask(client, "verdict", id=drawn["id"], ticket=drawn["ticket"], correct=correct)
+    return drawn
+
+
+async def fill_queue(service, clock, number, scope=()):
+    audience, seen = Audience("acme", scope, None, "en"), await service.ledger.read("acme")
+    for n in range(number):
+        review = Review(audience, "gone", f"stored {n}", f"asked {n}", 0.9, 0.9, True, clock.now)
+        await service.ledger.add_review(review, seen)
+
+
+async def test_every_route_needs_an_admin_key(connect):
+    nobody, app = connect(), connect("app-key")
+    for route in ROUTES:
+        await ask(nobody, route, 401)
+        await ask(app, route, 403)
+    assert (await nobody.get("/console")).status_code == 200
+    assert (await nobody.get("/console/absent.js")).status_code == 404
+
+
+async def test_a_key_sees_its_own_tenant_and_scopes_only(acme, connect):
+    ids = {}
+    for scope in (["staff"], ["board"], ["board", "staff"], []):
+        name = "+".join(scope) or "open"
+        fields = {"scope": scope, "documents": {name: "v1"}}
+        ids[name] = (await post(acme, "store", query=STORED, answer=name, **fields))["entry_id"]
+        assert (await post(acme, "lookup", query=PARAPHRASE, **fields))["hit"]
+    await post(acme, "revisions", type="document.created", data={"id": "plan", "version": "1"})
+    staff, globex = connect("staff-key"), connect("globex-key")
+
+    for route, field in (("entries", "answer"), ("reviews", "answer"), ("documents", "id")):
+        assert {item[field] for item in (await ask(acme, route))["items"]} >= set(ids)
+        page = await ask(staff, route)
+        assert ([item[field] for item in page["items"]], page["total"]) == (["staff"], 1)
+        assert (await ask(globex, route))["total"] == 0
+    assert (await ask(staff, "reviews"))["drawn"]["answer"] == "staff"
+    await ask(staff, "overview", 403)
+    assert (await ask(globex, "overview"))["total"]["lookups"] == 0
+
+    assert (await ask(staff, "try", query=STORED, scope=["staff"]))["answer"] == "staff"
+    assert (await ask(staff, "try", query=STORED, beside=ids["staff"]))["answer"] == "staff"
+    await ask(staff, "try", 403, query=STORED, scope=["board"])
+    await ask(staff, "try", 403, query=STORED)
+    board = next(i for i in (await ask(acme, "reviews"))["items"] if i["answer"] == "board")
+    for other in (staff, globex):
+        await ask(other, "try", 404, query=STORED, beside=ids["board"])
+        await ask(other, "verdict", 409, id=board["id"], correct=False)
+    assert (await post(acme, "lookup", query=PARAPHRASE, scope=["board"]))["hit"]
+    await ask(acme, "verdict", id=board["id"], correct=False)
+    assert not (await post(acme, "lookup", query=PARAPHRASE, scope=["board"]))["hit"]
+
+
+async def test_only_drawn_items_count_towards_the_estimate(acme, service, clock):
+    await fill_queue(service, clock, 10)
+    page = await ask(acme, "reviews")
+    drawn = page["drawn"]
+    assert (await ask(acme, "reviews"))["drawn"] == drawn, "asking again must not redraw"
+
+    for item in page["items"]:
+        if item["id"] != drawn["id"]:
+            await ask(acme, "verdict", 409, id=item["id"], ticket=drawn["ticket"], correct=False)
+        await ask(acme, "verdict", id=item["id"], correct=False)
+    page = await ask(acme, "reviews")
+    assert {item["correct"] for item in page["items"]} == {False}
+    assert page["estimate"] == {"judged": 0, "wrong": 0, "rate": None, "interval": [0, 1]}
+
+    judged = {(await judge_drawn(acme, correct=n > 0))["id"] for n in range(10)}
+    await ask(acme, "verdict", 409, id=drawn["id"], ticket=drawn["ticket"], correct=True)
+    page = await ask(acme, "reviews")
+    assert (len(judged), page["drawn"], page["estimate"]["rate"]) == (10, None, 0.1)
+    # The tabulated Clopper-Pearson interval for 1 in 10.
+    assert page["estimate"]["interval"] == pytest.approx([0.0025, 0.4450], abs=1e-4)
+    clock.now += REVIEW_LIFETIME
+    assert (await ask(acme, "overview"))["estimate"]["judged"] == 0
+
+
+async def test_a_sample_of_some_scopes_is_not_a_sample_of_the_tenant(acme, connect, service, clock):
+    await fill_queue(service, clock, 2, ("staff",))
+    staff = connect("staff-key")
+    await judge_drawn(staff, correct=False)
+    assert (await ask(staff, "reviews"))["estimate"]["wrong"] == 1
+    assert (await ask(acme, "reviews"))["estimate"]["judged"] == 0
+
+
+def test_each_item_is_as_likely_to_be_drawn():
+    items = [f"item{n}" for n in range(10)]
+    draws = Counter(Sample({}, None, f"secret {n}", 0).draw(items) for n in range(2_000))
+    assert all(150 < draws[item] < 250 for item in items)
+
+
+@pytest.mark.parametrize(
+    "config", [{"tenants": {"acme": {"mode": m}}} for m in ("semantic", "shadow")]
+)
+async def test_a_tried_question_is_not_traffic(acme, config):
+    served = config["tenants"]["acme"]["mode"] == "semantic"
+    entry = await post(acme, "store", query=STORED, answer="30 days", context={"model": "m"})
+    tried = await ask(acme, "try", query=PARAPHRASE, beside=entry["entry_id"])
+    assert (tried["hit"], tried["candidates"][0]["query"]) == (served, STORED)
+    assert not (await ask(acme, "try", query=NEAR_MISS, context={"model": "m"}))["hit"]
+    assert (await ask(acme, "try", query=STORED, context={"model": "m"}))["hit"]
+    assert (await ask(acme, "try", query=STORED))["reason"] == "no_candidate"
+    assert (await ask(acme, "reviews"))["total"] == 0
+    assert (await ask(acme, "overview"))["total"]["lookups"] == 0
+
+    await post(acme, "lookup", query=PARAPHRASE, context={"model": "m"})
+    assert [item["served"] for item in (await ask(acme, "reviews"))["items"]] == [served]
+    assert (await ask(acme, "overview"))["total"]["lookups"] == 1
+
+
+async def test_a_purge_erases_served_matches_even_before_they_are_written(acme):
+    for written in (True, False):
+        await post(acme, "store", query=STORED, answer=1, user="ann")
+        assert (await post(acme, "lookup", query=PARAPHRASE, user="ann"))["hit"]
+        if written:
+            assert (await ask(acme, "reviews"))["total"] == 1
+        await post(acme, "purge", user="ann")
+        assert (await ask(acme, "reviews"))["total"] == 0
+
+
+async def test_entries_are_searched_and_paged_with_their_state(acme, clock):
+    for n in range(27):
+        clock.now += 1
+        answer, documents = f"Within {n} DAYS 退款", {f"doc-{n % 2}": "v1"}
+        await post(acme, "store", query=STORED, answer=answer, user=f"u{n}", documents=documents)
+    await post(acme, "revisions", type="document.revised", data={"id": "doc-0", "version": "v2"})
+
+    first, second = await ask(acme, "entries"), await ask(acme, "entries", offset=25)
+    listed = first["items"] + second["items"]
+    assert [e["audience"]["user"] for e in listed] == [f"u{n}" for n in reversed(range(27))]
+    assert [e["state"] for e in listed[:2]] == ["stale", "live"]
+    for search, total in {"days 退款": 27, "doc-1": 13, "u26 Refund": 1, "%": 0}.items():
+        assert (await ask(acme, "entries", search=search))["total"] == total
+    documents = (await ask(acme, "documents"))["items"]
+    assert [(d["id"], d["version"], d["current"], d["stale"]) for d in documents] == [
+        ("doc-0", "v2", 0, 14),
+        ("doc-1", None, 13, 0),
+    ]
+
+
+async def test_bad_input_is_refused_by_name(acme):
+    for route, field, body in (
+        ("entries", "offset", {"offset": -1}),
+        ("documents", "search", {"search": "x" * 201}),
+        ("overview", "window", {"window": "year"}),
+        ("try", "query", {"query": " "}),
+        ("try", "scopes", {"query": STORED, "scopes": []}),
+        ("try", "beside", {"query": STORED, "beside": "\0"}),
+    ):
+        assert (await ask(acme, route, 422, **body))["field"] == field
+
+
+async def test_history_outlasts_a_restart_and_then_lapses(start, clock):
+    async with start() as service, http_clients(service) as connect:
+        acme = connect("acme-key")
+        await post(acme, "store", query=STORED, answer=1)
+        for query in (STORED, STORED, PARAPHRASE):
+            await post(acme, "lookup", query=query)
+    clock.now += 120
+    async with start() as service, http_clients(service) as connect:
+        acme = connect("acme-key")
+        await post(acme, "lookup", query=STORED, tools=True)
+        hour = await ask(acme, "overview")
+        total = hour["total"]
+        assert [period["lookups"] for period in hour["periods"]] == [0] * 57 + [3, 0, 1]
+        assert (total["exact"], total["semantic"], total["misses"]) == (2, 1, {"tools": 1})
+        assert 0 < total["median"] <= total["p95"]
+
+        clock.now += 3_600
+        assert (await ask(acme, "overview"))["total"]["lookups"] == 0
+        assert (await ask(acme, "overview", window="day"))["total"]["lookups"] == 4
+        old = set(await service.ledger.counts("acme"))
+        clock.now += 31 * 86_400
+        await post(acme, "lookup", query=STORED)
+        assert (await ask(acme, "overview", window="month"))["total"]["lookups"] == 1
+        assert old
+        assert not old & set(await service.ledger.counts("acme"))
