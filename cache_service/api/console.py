@@ -15,8 +15,9 @@ from pydantic_core import to_json
 from cache_service.api.entries import no_such_entry
 from cache_service.api.schemas import Body, KeyFields
 from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.console.answers import answer_text
 from cache_service.console.history import Window, periods_of
-from cache_service.console.listing import View, answer_text, list_documents, list_entries
+from cache_service.console.listing import View, list_documents, list_entries
 from cache_service.console.reviewing import OutdatedError, Reviewing
 from cache_service.core.limits import check_text
 from cache_service.core.trial import Trial, trial_beside

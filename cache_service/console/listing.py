@@ -2,18 +2,17 @@
 
 import asyncio
 import heapq
-import json
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from cache_service.console.answers import answer_text, cut
 from cache_service.core.documents import EVERY_DOCUMENT, UNKNOWN
 from cache_service.core.entries import Entry, refusal
 from cache_service.storage.ports import Ledger
 
 PAGE = 25
-_MAX_SHOWN = 4_000
 _MAX_VERSIONS = 5
 
 
@@ -24,15 +23,6 @@ class View:
     tenant: str
     scopes: frozenset[str] | None
     sees: Callable[[Collection[str]], bool]
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "…"
-
-
-def answer_text(answer: bytes) -> str:
-    value = json.loads(answer)
-    return _cut(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 async def _entries(ledger: Ledger, view: View) -> AsyncIterator[list[Entry]]:
@@ -67,7 +57,7 @@ async def list_entries(
     items = [
         {
             "id": entry.id,
-            "query": _cut(entry.query),
+            "query": cut(entry.query),
             "answer": answer_text(entry.answer),
             "audience": entry.key.audience,
             "documents": {c.document: c.version for c in entry.citations if c.document},

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from cache_service.console.listing import PAGE, View, answer_text
+from cache_service.console.answers import answer_text
+from cache_service.console.listing import PAGE, View
 from cache_service.console.sample import Sample, item_id
 from cache_service.core.feedback import Feedback, Review
 from cache_service.wiring import Service

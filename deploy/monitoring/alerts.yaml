@@ -77,7 +77,7 @@ groups:
         expr: increase(cache_service_ledger_resets_total[15m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: Redis may have lost data. Announce the current versions of {{ $labels.tenant }}'s documents again.
+          summary: Redis may have lost data, so {{ $labels.tenant }} has no entries. Announce its documents' versions again.
 
       - alert: CacheServiceRedisEvicting
         expr: delta(cache_service_ledger_evicted_keys[15m]) > 0

@@ -25,7 +25,7 @@ from cache_service.core.errors import SetupError, UnavailableError
 from cache_service.logs import log_handler
 from cache_service.traces import open_tracer
 from tests.gateway.clients import LONG_PROMPT, MODELS, SDK_ERRORS
-from tests.support import PARAPHRASE, STORED, eventually, post, serving
+from tests.support import NEAR_MISS, PARAPHRASE, STORED, eventually, post, serving
 
 ROOT = Path(__file__).parents[2]
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -93,7 +93,7 @@ def deployed_expressions():
 async def test_the_dashboard_and_alerts_select_series_that_are_emitted(
     acme, claude, provider, service, monkeypatch
 ):
-    for query in (STORED, STORED, PARAPHRASE):
+    for query in (STORED, STORED, PARAPHRASE, NEAR_MISS):
         await claude.ask(query, system=LONG_PROMPT, stream=True)
     for second in (1, 2, 3):
         await claude.ask(STORED, system=f"It is 2026-01-01 10:00:0{second}. {LONG_PROMPT}")
@@ -149,6 +149,8 @@ async def test_each_stage_is_timed_and_money_agrees_with_the_statistics(acme, cl
     routes = {"/v1/messages": 3, "other": 2, "/v1/entries/{entry_id}": 1}
     assert by("http_requests_total", "route") == routes
 
+    for _ in range(2):  # The first writes the prompt cache, and the second reads it.
+        await claude.ask(STORED, system=LONG_PROMPT, headers={"Cache-Control": "no-cache"})
     report = (await stats())["total"]
     shown = (await acme.post("/console/api/overview")).json()["total"]
     assert shown["spent"] == report["spent"]["cost"] > 0
@@ -168,6 +170,16 @@ async def test_a_backend_call_continues_the_callers_trace(sdk, provider, spans):
     assert call.attributes["gen_ai.usage.input_tokens"] > 0
     assert call.attributes["gen_ai.response.time_to_first_chunk"] > 0
     assert call.status.is_ok
+
+
+async def test_the_console_reads_and_tries_a_proxied_answer(sdk, provider, acme):
+    provider.next(text="三十天", rich=True)
+    await sdk.ask(STORED)
+    (entry,) = (await acme.post("/console/api/entries")).json()["items"]
+    assert entry["answer"] == "三十天"
+    for query, reason in ((STORED, "exact"), (PARAPHRASE, "semantic")):
+        tried = await acme.post("/console/api/try", json={"query": query, "beside": entry["id"]})
+        assert tried.json()["reason"] == reason
 
 
 async def test_spans_name_stages_and_failures_and_hold_no_text_or_key(acme, provider, spans):

@@ -5,7 +5,8 @@ import { table, tag, text, tight } from "./dom.js";
 import { call, deleteEntry } from "./service.js";
 
 async function searchable({ title, route, hint, headings, cells }) {
-  const input = el("input", { type: "search", maxlength: 200, placeholder: hint, "aria-label": hint });
+  const named = { placeholder: hint, "aria-label": hint };
+  const input = el("input", { type: "search", maxlength: 200, ...named });
   const view = panel(async function load(search, offset) {
     const page = await call(route, { search, offset });
     if (offset && !page.items.length) return load(search, 0);

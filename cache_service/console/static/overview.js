@@ -72,7 +72,7 @@ function misses({ total }) {
     el("code", {}, reason),
     REASONS[reason] ?? "",
     count(number),
-    el("meter", { value: number, max: found[0][1], "aria-hidden": true }),
+    el("progress", { value: number, max: found[0][1], "aria-hidden": true }),
   ]);
   return card("Misses by reason", table(["Reason", "", "Lookups", ""], rows, "No misses."));
 }

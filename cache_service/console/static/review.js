@@ -6,10 +6,12 @@ import { call } from "./service.js";
 
 export function estimateCard({ judged, wrong, rate, interval: [low, high] }) {
   const detail = judged
-    ? `${count(wrong)} of ${count(judged)} drawn at random; ` +
-      `95% interval ${percent(low)} to ${percent(high)}`
+    ? `95% interval. ${count(wrong)} of ${count(judged)} drawn at random ` +
+      `were wrong (${percent(rate)})`
     : ["No estimate until you ", el("a", { href: "#review" }, "judge a random sample"), "."];
-  return card("False hits", el("p", { class: "figure" }, percent(rate)), muted(detail));
+  // The interval leads, since the rate of a small sample says little.
+  const figure = judged ? `${percent(low)} to ${percent(high)}` : "–";
+  return card("False hits", el("p", { class: "figure" }, figure), muted(detail));
 }
 
 function verdictButtons(item, refresh) {
@@ -34,6 +36,7 @@ function drawnCard(item, refresh) {
     "Random sample",
     muted("Does the answer to the stored question serve the one asked? This verdict is counted."),
     el("dl", { class: "pair grid" }, part("Asked", item.query), part("Stored", item.stored_query)),
+    muted("Stored answer"),
     text(item.answer ?? "The entry is no longer stored.", "answer"),
     el("p", {}, audienceTags(item.audience)),
     row(verdictButtons(item, refresh)),
