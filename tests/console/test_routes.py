@@ -7,6 +7,7 @@ import pytest
 from cache_service.console.sample import Sample
 from cache_service.core.feedback import REVIEW_LIFETIME, Review
 from cache_service.core.question import Audience
+from tests.storage.servers import RedisServer
 from tests.support import NEAR_MISS, PARAPHRASE, STORED, http_clients, post
 
 KEYS = [
@@ -205,3 +206,21 @@ async def test_history_outlasts_a_restart_and_then_lapses(start, clock):
         assert (await ask(acme, "overview", window="month"))["total"]["lookups"] == 1
         assert old
         assert not old & set(await service.ledger.counts("acme"))
+
+
+async def test_replicas_share_their_history_queue_and_sample(start, tmp_path):
+    with RedisServer(tmp_path) as redis:
+        storage = {"redis_url": redis.url, "timeout": 60}
+        async with start(storage=storage) as one, http_clients(one) as connect_one:
+            first = connect_one("acme-key")
+            async with start(storage=storage) as two, http_clients(two) as connect_two:
+                second = connect_two("acme-key")
+                await post(second, "store", query=STORED, answer="30 days")
+                assert (await post(second, "lookup", query=PARAPHRASE))["hit"]
+                drawn = (await ask(second, "reviews"))["drawn"]
+            await post(first, "lookup", query=STORED)
+            await ask(first, "verdict", id=drawn["id"], ticket=drawn["ticket"], correct=True)
+            overview = await ask(first, "overview")
+            assert (overview["total"]["exact"], overview["total"]["semantic"]) == (1, 1)
+            assert overview["estimate"]["judged"] == 1
+            assert (await ask(first, "entries"))["items"][0]["answer"] == "30 days"

@@ -34,7 +34,11 @@ function tiles({ total, estimate, proxy }) {
       `Through the proxy, which spent ${dollars(total.spent)}` +
         (unpriced ? ". Calls with no known price are left out" : ""),
     ),
-    tile("Median lookup", duration(total.median), `95% took under ${duration(total.p95)}`),
+    tile(
+      "Median lookup",
+      duration(total.median),
+      total.lookups ? `95% took under ${duration(total.p95)}` : "No lookups yet",
+    ),
     estimateCard(estimate),
   );
 }
