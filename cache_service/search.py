@@ -9,12 +9,18 @@ from cache_service.core.feedback import pair_of
 from cache_service.core.question import Key, Question
 from cache_service.core.reasons import Reason
 from cache_service.core.results import Candidate, Match
+from cache_service.matching.guards import veto
 from cache_service.matching.matcher import Matcher, similarity
 from cache_service.metrics import Metrics
 from cache_service.storage.ports import Index, Ledger
 
 MIN_SIMILARITY = 0.3
 """Below this cosine a stored question is not a candidate. Thresholds are tuned with it in force."""
+
+_MAX_RIVALS = 6
+_RIVAL_RATIO, _RIVAL_GAP = 3, 0.15
+
+Neighbour = tuple[float, Entry, Reason | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +62,19 @@ def find_exact(question: Question, key: Key, snapshot: Snapshot, now: float) -> 
     return Finding([chosen], (entry, Match("exact", entry.query, 1.0, 1.0)))
 
 
+def _crowded(cosine: float, neighbours: Iterable[Neighbour], query: str, language: str) -> bool:
+    """Whether too many stored questions are about as near as a candidate with this cosine.
+
+    A threshold bounds the judge's errors on one pair. Among many close questions some wrong one
+    is likely to pass, so a candidate must also stand out from the rest.
+    """
+    floor = max(1 - _RIVAL_RATIO * (1 - cosine), cosine - _RIVAL_GAP)
+    rivals = [entry for near, entry, reason in neighbours if reason is None and near >= floor]
+    return len(rivals) > _MAX_RIVALS and (
+        sum(veto(rival.query, query, language) is None for rival in rivals) > _MAX_RIVALS
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class SemanticSearch:
     ledger: Ledger
@@ -77,7 +96,11 @@ class SemanticSearch:
             neighbours = await self._neighbours(question, key, vector)
         for cosine, entry, reason in neighbours:
             candidate = _candidate(entry, reason or Reason.NOT_JUDGED, cosine)
-            if reason is None and budget and hit is None:
+            is_open = reason is None and budget and hit is None
+            if is_open and _crowded(cosine, neighbours, question.query, key.audience.language):
+                # Those further off are no less crowded.
+                candidate, budget = replace(candidate, reason=Reason.AMBIGUOUS), 0
+            elif is_open:
                 with self.metrics.stage(question.tenant, "judge"):
                     verdict = await self.matcher.verify(key.audience, entry.query, question.query)
                 budget -= verdict.veto is None
@@ -90,9 +113,7 @@ class SemanticSearch:
             seen.append(candidate)
         return Finding(seen, hit)
 
-    async def _neighbours(
-        self, question: Question, key: Key, vector: bytes
-    ) -> list[tuple[float, Entry, Reason | None]]:
+    async def _neighbours(self, question: Question, key: Key, vector: bytes) -> list[Neighbour]:
         """The index only names questions; their entries and scores come from the ledger."""
         if self.index.cursor is None:
             raise UnavailableError("index", "waiting to be rebuilt")

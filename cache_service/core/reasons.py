@@ -25,6 +25,7 @@ class Reason(StrEnum):
     DIFFERENT_DATE = auto()
     DIFFERENT_IDENTIFIER = auto()
     LOW_CONFIDENCE = auto()
+    AMBIGUOUS = auto()
     REPORTED_WRONG = auto()
     SHADOW = auto()
     UNAVAILABLE = auto()

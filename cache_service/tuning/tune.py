@@ -63,6 +63,12 @@ def tune(
         "certificates": [asdict(certificate) for certificate in certificates],
     }
     warnings = list(_failures(certificates, limit, written=thresholds is not None))
+    warnings += [
+        f"The threshold for {', '.join(test.languages)} is only {test.threshold:.2f}, so these "
+        "traps are easy ones. Real near misses would be served: add some, as `mine` finds them."
+        for test in certificates
+        if test.threshold is not None and test.threshold < 0.5
+    ]
     if thresholds:
         record = basis | {
             "pairs": fingerprint([item.pair for item in scored]),

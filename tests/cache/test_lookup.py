@@ -63,6 +63,24 @@ async def test_a_shared_passage_does_not_hide_the_question(
     assert (await cache.lookup(Question(passage + paraphrase))).hit
 
 
+@pytest.mark.parametrize("crowd", [True, False])
+async def test_a_candidate_must_stand_out_from_the_crowd(cache, crowd):
+    for case in ("a late order", "a deposit", "a fee", "a purchase") if crowd else ():
+        for opening in ("What's the time limit", "How long is the wait", "What is the last day"):
+            rival = Question(f"{opening} for getting a refund on {case}?", user="u")
+            await cache.store(rival, "another answer", ttl=60)
+    await cache.store(Question(STORED, user="u"), "answer", ttl=60)
+    result = await cache.lookup(Question(PARAPHRASE, user="u"))
+    assert result.reason is (Reason.AMBIGUOUS if crowd else Reason.SEMANTIC)
+    assert (await cache.lookup(Question("What's the deadline for a refund?", user="u"))).hit
+
+
+async def test_questions_that_a_guard_tells_apart_are_no_crowd(cache):
+    for kilos in range(2, 20):
+        await cache.store(Question(f"How much does it cost to ship {kilos} kg?"), kilos)
+    assert (await cache.lookup(Question("What does it cost to ship 7 kg?"))).answer == 7
+
+
 async def test_text_beyond_the_window_matches_exactly_only(cache):
     policy = "The supplier shall deliver the goods to the agreed place on time. " * 250
     await cache.store(Question(policy + "Who signs?"), "The director.")

@@ -5,6 +5,7 @@ export const REASONS = {
   semantic: "The judge found that a stored answer fits",
   no_candidate: "Nothing in this partition is near the question",
   low_confidence: "The judge was not sure that one answer serves both",
+  ambiguous: "Too many stored questions are about equally near",
   different_number: "The numbers differ",
   different_unit: "The units differ",
   different_date: "The dates differ",
