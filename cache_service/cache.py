@@ -150,6 +150,27 @@ class Cache:
             self._upkeep.note_hit(question.tenant, result.entry_id)
         return result
 
+    async def lookup_stale(self, question: Question, min_confidence: float) -> LookupResult | None:
+        """A lookup in which only expiry is relaxed, by the tenant's `stale_if_error`."""
+        key, rules = self._admit(question)
+        reading = await self._matcher.read(key.audience, question.query)
+        if reading.personal and rules.personal_guard:
+            return None
+        tuned = self._policies.thresholds(question.tenant).of(key.audience.language)
+        threshold = max(tuned, rules.min_confidence, min_confidence)
+        search = replace(self._search, clock=lambda: self._clock() - rules.stale_if_error)
+        snapshot = await self._ledger.read(
+            question.tenant, questions=[key.question], documents=question.documents or ()
+        )
+        hit = find_exact(question, key, snapshot, search.clock()).hit
+        if hit is None and rules.mode == "semantic" and reading.vector is not None:
+            hit = (await search.find(question, key, reading.vector, threshold)).hit
+        if hit is None:
+            return None
+        why = Reason.STALE_IF_ERROR
+        blank = LookupResult(reason=why, language=key.audience.language, threshold=threshold)
+        return replace(self._serve(blank, *hit), reason=why)
+
     async def reserve(self, question: Question, collections: Collection[str] = ()) -> Reservation:
         """One ledger read and no model. A revision or a purge changes the flight's name."""
         key, _ = self._admit(question)

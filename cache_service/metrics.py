@@ -34,6 +34,7 @@ class Metrics:
         self.faults = self.counter("faults", "Calls that a model or store failed", "component")
         self.proxy_requests = self.counter("proxy_requests", "By outcome", "tenant", "outcome")
         self.proxy_tokens = self.counter("proxy_tokens", "Tokens", "tenant", "account", "kind")
+        self.protection = self.counter("proxy_protection", "By event", "tenant", "event")
         self.prompt_cache = self.counter("prompt_cache", "Calls by outcome", "tenant", "outcome")
         self.healthy = Gauge(
             "cache_service_healthy", "1 while a part works", ["component"], registry=self.registry

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 
@@ -41,7 +41,9 @@ class Upkeep:
         metrics: Metrics,
         clock: Callable[[], float],
         shared_tenants: Collection[str] = (),
+        stale: Mapping[str, float] | None = None,
     ) -> None:
+        self._stale = stale
         self._ledger = ledger
         self._index = index
         self._matcher = matcher
@@ -190,7 +192,7 @@ class Upkeep:
 
     async def sweep(self) -> None:
         """Reclaim dead entries, in small batches so that other writes get their turn."""
-        while await self._ledger.sweep(self._clock(), _SWEEP_BATCH):
+        while await self._ledger.sweep(self._clock(), _SWEEP_BATCH, self._stale):
             await self.follower.repair()
         await self._index.tidy()
 

@@ -185,6 +185,9 @@ async def open_service(
             metrics=metrics,
             clock=clock,
             shared_tenants=settings.tenants if storage.redis_url else (),
+            stale={
+                name: t.stale_if_error for name, t in settings.tenants.items() if t.stale_if_error
+            },
         )
         await stack.enter_async_context(upkeep.running(storage.sweep_interval))
         search = SemanticSearch(

@@ -21,6 +21,7 @@ from cache_service.gateway.directives import parse_directives
 from cache_service.gateway.keying import is_forwarded
 from cache_service.gateway.protocols.base import Api
 from cache_service.gateway.wire import Json, encode
+from cache_service.settings.limits import PhraseChecks
 
 _HEADER = "X-Cache-Options"
 
@@ -32,6 +33,8 @@ class _CacheObject(KeyFields):
     min_confidence: float | None = None
     query: str | None = None
     template: str | None = None
+    task: str | None = None
+    checks: PhraseChecks | None = None
 
 
 async def read_call(request: Request, api: Api, path: str, model: str | None = None) -> Call:
@@ -123,6 +126,8 @@ def _checked(fields: Json) -> Options:
         raise InvalidInputError("min_confidence", "must be from 0 to 1")
     if options.query is not None and not options.query.strip():
         raise InvalidInputError("query", "must not be empty")
+    if options.task is not None:
+        check_name("task", options.task)
     if options.template is not None:
         check_name("template", options.template, limit=100_000)
         if options.query is None or options.documents is None:

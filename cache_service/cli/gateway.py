@@ -78,7 +78,17 @@ def _section(name: str, figures: "Figures") -> list[str]:
 def _table(report: "Report") -> str:
     total = f"All models of {report.tenant} ({report.errors:,} backend errors)"
     sections = [*report.models.items(), (total, report.total)]
-    return "\n\n".join("\n".join(_section(name, figures)) for name, figures in sections)
+    blocks = ["\n".join(_section(name, figures)) for name, figures in sections]
+    if events := [f"{n:,} {name.replace('_', ' ')}" for name, n in report.protection if n]:
+        blocks.append(f"Protection: {', '.join(events)}")
+    for name, route in report.routes.items():
+        each = route.cost_per_passing_task
+        blocks.append(
+            f"Route {name}: {route.passed:,} of {route.tasks:,} tasks passed, with "
+            f"{route.escalations:,} escalations and {route.retries:,} retries, for "
+            f"{_dollars(route)}" + ("" if each is None else f" (${each:.6f} a passing task)")
+        )
+    return "\n\n".join(blocks)
 
 
 @app.command()

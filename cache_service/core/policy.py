@@ -13,6 +13,7 @@ Mode = Literal["semantic", "shadow", "exact"]
 class TenantRules:
     mode: Mode = "semantic"
     ttl: float = 86_400
+    stale_if_error: float = 0
     default_language: str = "en"
     languages: tuple[str, ...] = ()
     require_documents: bool = False

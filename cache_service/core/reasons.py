@@ -34,6 +34,10 @@ class Reason(StrEnum):
     UNSUPPORTED = auto()
     CACHE_CONTROL = auto()
     INCOMPLETE = auto()
+    CHECK_FAILED = auto()
+
+    # Every backend failed, and the proxy served an expired answer.
+    STALE_IF_ERROR = auto()
 
     # Only in the explanation of a lookup.
     NOT_JUDGED = auto()

@@ -15,7 +15,7 @@ from cache_service.gateway.backends import Backend
 from cache_service.gateway.call import Call
 from cache_service.gateway.prices import Prices
 from cache_service.gateway.prompt_cache import Diagnosis, Outcome
-from cache_service.gateway.report import Report, count_name, report_of
+from cache_service.gateway.report import Report, count_name, report_of, route_count_name
 from cache_service.gateway.usage import Usage
 from cache_service.metrics import Metrics
 from cache_service.storage.ports import Ledger
@@ -51,7 +51,7 @@ class Accounts:
         for kind, count in tokens.items():
             self._metrics.proxy_tokens.labels(call.tenant, account, kind).inc(count)
 
-    def _cost(self, call: Call, backend: Backend, usage: Usage) -> int | None:
+    def cost(self, call: Call, backend: Backend, usage: Usage) -> int | None:
         return self._prices.cost(usage, backend, call.model or "", self._clock())
 
     def failed(self, call: Call) -> None:
@@ -59,13 +59,23 @@ class Accounts:
         self._metrics.proxy_requests.labels(call.tenant, "errors").inc()
         self._pending[call.tenant][count_name("", "errors")] += 1
 
+    def noted(self, call: Call, event: str) -> None:
+        """Count one of the fields of `report.Protection`."""
+        self._metrics.protection.labels(call.tenant, event).inc()
+        self._pending[call.tenant][count_name("", event)] += 1
+
+    def routed(self, call: Call, route: str | None, counts: Mapping[str, int]) -> None:
+        if route is not None:
+            for field, count in counts.items():
+                self._pending[call.tenant][route_count_name(route, field)] += count
+
     def served(self, call: Call, backend: Backend, stored: Usage | None) -> None:
         self._metrics.proxy_requests.labels(call.tenant, "hits").inc()
         self._add(call, {"hits": 1})
         if stored is None:
             self._book(call, "saved", None)
         else:
-            cost = self._cost(call, backend, stored.uncached())
+            cost = self.cost(call, backend, stored.uncached())
             self._book(call, "saved", cost, input=stored.input, output=stored.output)
 
     def forwarded(self, call: Call, backend: Backend, usage: Usage | None, *, bypass: bool) -> None:
@@ -74,10 +84,10 @@ class Accounts:
         self._add(call, {outcome: 1, "unmetered": int(usage is None)})
         if usage is None:
             return
-        cost = self._cost(call, backend, usage)
+        cost = self.cost(call, backend, usage)
         self._book(call, "spent", cost, input=usage.input, output=usage.output)
         if usage.read or usage.written:
-            full = self._cost(call, backend, usage.uncached())
+            full = self.cost(call, backend, usage.uncached())
             net = None if cost is None or full is None else full - cost
             self._book(call, "prompt", net, read=usage.read or 0, written=usage.written)
 

@@ -85,6 +85,12 @@ class Backends:
                 return backend
         raise ProxyError(403, f"This key may not use the backend {able[0].name!r}.")
 
+    def usable(self, name: str, call: Call) -> Backend | None:
+        """That backend, if it speaks the call's protocol and the caller's key may use it."""
+        backend = next(backend for backend in self._backends if backend.name == name)
+        allowed = call.backends is None or name in call.backends
+        return backend if allowed and backend.settings.protocol == call.api.protocol else None
+
     @asynccontextmanager
     async def send(
         self, backend: Backend, call: Call, content: bytes

@@ -1,11 +1,12 @@
 """One client request, and the reply to it."""
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cache_service.gateway.directives import Directives
 from cache_service.gateway.protocols.base import Api
 from cache_service.gateway.wire import Json
+from cache_service.settings.limits import PhraseChecks
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,6 +24,8 @@ class Options:
     min_confidence: float = 0.0
     query: str | None = None
     template: str | None = None
+    task: str | None = None
+    checks: PhraseChecks = field(default_factory=PhraseChecks)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,3 +54,8 @@ class Reply:
     status: int
     headers: list[tuple[str, str]] = field(default_factory=list)
     body: bytes | AsyncIterator[bytes] = b""
+
+    def noting(self, parameter: str) -> "Reply":
+        """With one more parameter in our member of Cache-Status, which is the last."""
+        headers = [(n, f"{v}; {parameter}" if n == "cache-status" else v) for n, v in self.headers]
+        return replace(self, headers=headers)

@@ -31,6 +31,9 @@ class Directives:
     def accept(self, hit: LookupResult) -> bool:
         return (hit.age or 0) <= self.max_age and (hit.ttl or 0) >= self.min_fresh
 
+    def accept_stale(self, hit: LookupResult) -> bool:
+        return not self.no_cache and not self.min_fresh and (hit.age or 0) <= self.max_age
+
 
 def parse_directives(header: str) -> Directives:
     """Unknown directives are ignored. A number that cannot be read asks for a fresh answer."""
@@ -54,6 +57,8 @@ def parse_directives(header: str) -> Directives:
 
 def hit_status(hit: LookupResult, *, collapsed: bool) -> str:
     how = "fwd=miss; collapsed" if collapsed else "hit"
+    if hit.reason is Reason.STALE_IF_ERROR:
+        how = "fwd=stale"
     return f'{_NAME}; {how}; ttl={int(hit.ttl or 0)}; key="{hit.entry_id}"; detail={hit.reason}'
 
 

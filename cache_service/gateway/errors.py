@@ -1,5 +1,6 @@
 """The proxy's own errors, in the shape that each provider's SDK reads."""
 
+import math
 from typing import Any
 
 from cache_service.settings.backends import Protocol
@@ -13,6 +14,7 @@ _KINDS = {
     429: ("rate_limit_error", "RESOURCE_EXHAUSTED"),
     500: ("api_error", "INTERNAL"),
     502: ("api_error", "UNAVAILABLE"),
+    503: ("overloaded_error", "UNAVAILABLE"),
     504: ("timeout_error", "DEADLINE_EXCEEDED"),
 }
 
@@ -24,6 +26,14 @@ class ProxyError(Exception):
         super().__init__(message)
         self.status = status
         self.headers = headers or {}
+
+
+class RefusalError(ProxyError):
+    """The request is turned down on its own account, so no other backend is tried."""
+
+
+def retry_after(seconds: float) -> dict[str, str]:
+    return {"retry-after": str(max(1, math.ceil(seconds)))}
 
 
 def error_body(protocol: Protocol, status: int, message: str) -> dict[str, Any]:

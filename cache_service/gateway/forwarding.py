@@ -13,6 +13,7 @@ from cache_service.core.results import StoreResult
 from cache_service.gateway.accounts import Accounts
 from cache_service.gateway.backends import Backend, Backends
 from cache_service.gateway.call import Call, Reply
+from cache_service.gateway.checks import Checks
 from cache_service.gateway.directives import forward_kind, forward_status
 from cache_service.gateway.errors import ProxyError
 from cache_service.gateway.flight import Ending, Flight
@@ -32,6 +33,35 @@ class Miss:
     reason: Reason
     store: Callable[[Json], Awaitable[StoreResult]] | None = None
     """None where the reply is not to be kept."""
+    checks: Checks | None = None
+    """With these, even a stream is withheld until all of it has been checked."""
+
+
+@dataclass(slots=True)
+class Attempt:
+    """What one backend call came to. It is filled in even if the call is cancelled."""
+
+    sent: bool = False
+    answering: bool = False
+    failed: bool = False
+    ended: bool = False
+    failed_check: str | None = None
+    usage: Usage | None = None
+    cost: int | None = None
+
+    def charge(self, reported: int | None, estimate: int) -> int:
+        """A call that was cut short may have used more than it had yet reported."""
+        if not self.sent or self.failed:
+            return 0
+        return reported if self.ended and reported is not None else max(reported or 0, estimate)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """For the route's statistics."""
+        if self.failed:
+            return {}
+        passed, unpriced = self.ended and not self.failed_check, self.ended and self.cost is None
+        return {"cost": self.cost or 0, "unpriced": int(unpriced), "passed": int(passed)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,41 +72,60 @@ class Forwarder:
     metrics: Metrics
     clock: Callable[[], float]
 
-    async def forward(self, miss: Miss, flight: Flight) -> None:
+    async def forward(self, miss: Miss, flight: Flight, attempt: Attempt) -> Reply | None:
+        """Returns the reply for the caller to give, or None if it was streamed to the flight."""
         call, backend = miss.call, miss.backend
         content, placement = self._prepare(call, backend)
         watch = Watch(self.metrics, call, backend)
-        relay, failed = Relay(call, backend, watch.timing_first(flight.emit)), False
+        withheld: list[bytes] = []
+        emit = watch.timing_first(withheld.append if miss.checks else flight.emit)
+        relay, failed = Relay(call, backend, emit), False
+        result: StoreResult | None = None
         reply: Json = {}
 
         @once
         def account() -> None:
             watch.close(_usage(call, reply or relay.assembler.reply))
+            attempt.failed = failed
             if failed:
                 self.accounts.failed(call)
             else:
-                self._account(miss, _usage(call, reply or relay.assembler.reply), placement)
+                usage = attempt.usage = _usage(call, reply or relay.assembler.reply)
+                attempt.cost = self.accounts.cost(call, backend, usage) if usage else None
+                self._account(miss, usage, placement)
 
         async def settle_stream() -> None:
+            nonlocal result
             account()
             folded = relay.assembler
-            await _settle(miss, flight, folded.reply, whole=folded.lossless and not folded.failed)
+            whole = folded.lossless and not folded.failed
+            result = await _settle(miss, flight, attempt, folded.reply, whole=whole)
 
         try:
             async with watch.over(self.backends.send(backend, watch.call, content)) as response:
                 failed = not response.is_success
                 if not failed and "text/event-stream" in response.headers.get("content-type", ""):
-                    # The second header asks nginx not to buffer.
-                    headers = [*_headers(miss, response, None), ("x-accel-buffering", "no")]
-                    flight.answer(Reply(response.status_code, headers, flight.chunks()))
+                    if not miss.checks:
+                        # The second header asks nginx not to buffer.
+                        headers = [*_headers(miss, response, None), ("x-accel-buffering", "no")]
+                        flight.answer(Reply(response.status_code, headers, flight.chunks()))
+                        attempt.answering = True
                     await relay.run(response, settle_stream)
-                    return
+                    if not miss.checks:
+                        return None
+                    account()
+                    folded = relay.assembler
+                    if folded.failed or folded.cut_short:
+                        raise ProxyError(502, f"The backend {backend.name!r} broke off its stream.")
+                    if not attempt.ended:
+                        result = await _settle(miss, flight, attempt, folded.reply, whole=False)
+                    return Reply(200, _headers(miss, response, result), b"".join(withheld))
                 body = await response.aread()
             reply = _parse(call, body)
-            result = None if failed else await _settle(miss, flight, reply, whole=True)
+            result = None if failed else await _settle(miss, flight, attempt, reply, whole=True)
             if failed or reply.get("error"):
                 body = backend.redact(body)
-            flight.answer(Reply(response.status_code, _headers(miss, response, result), body))
+            return Reply(response.status_code, _headers(miss, response, result), body)
         except ProxyError:
             failed = True
             raise
@@ -112,11 +161,17 @@ class Forwarder:
         return Reply(response.status_code, backend.relayed_headers(response), body)
 
 
-async def _settle(miss: Miss, flight: Flight, reply: Json, *, whole: bool) -> StoreResult | None:
+async def _settle(
+    miss: Miss, flight: Flight, attempt: Attempt, reply: Json, *, whole: bool
+) -> StoreResult | None:
     """Store the reply if it is fit to be, and let the waiters go."""
+    api, attempt.ended = miss.call.api, True
+    attempt.failed_check = miss.checks.failure(api, reply) if miss.checks else None
+    if attempt.failed_check:
+        # The waiters stay, since a stronger model may yet answer.
+        return StoreResult(Reason.CHECK_FAILED)
     if miss.store is None:
         return None
-    api = miss.call.api
     try:
         whole = whole and api.has_all_answers(reply, miss.call.body)
         if refusal := api.unfit(reply) or (None if whole else Reason.INCOMPLETE):

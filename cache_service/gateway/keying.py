@@ -31,8 +31,10 @@ def is_forwarded(header: str) -> bool:
     return header in _NEUTRAL_HEADERS or header.startswith(_PROVIDER_HEADERS)
 
 
-def question_of(call: Call, backend: str, *, user_from_request: bool) -> ProxyQuestion | Reason:
-    """The question to look up, or the reason to go round the cache."""
+def question_of(
+    call: Call, backend: str, *, user_from_request: bool, terms: object = None
+) -> ProxyQuestion | Reason:
+    """The question to look up, or the reason to go round the cache. `terms` are its route's."""
     api, options = call.api, call.options
     if options.tools:
         return Reason.TOOLS
@@ -54,6 +56,7 @@ def question_of(call: Call, backend: str, *, user_from_request: bool) -> ProxyQu
             "params": sorted(pair for pair in call.params if pair != ("alt", "sse")),
             "headers": {k: v for k, v in call.headers.items() if k not in _NEUTRAL_HEADERS},
             "other_users": other_users,
+            "terms": terms,
         }
         check_json("body", request)
         return ProxyQuestion(

@@ -1,25 +1,33 @@
 """The proxy's driver: look up, wait for an identical request, or forward."""
 
 import asyncio
+import json
+import math
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cache_service.cache import Cache, ProxyQuestion, Reservation
+from cache_service.core.lease import VOID_LEASE
 from cache_service.core.reasons import Reason
 from cache_service.core.results import LookupResult, StoreResult
 from cache_service.gateway.accounts import Accounts
 from cache_service.gateway.backends import Backend, Backends
 from cache_service.gateway.call import Call, Reply
 from cache_service.gateway.directives import hit_status
-from cache_service.gateway.errors import ProxyError
+from cache_service.gateway.dispatch import Dispatcher
+from cache_service.gateway.errors import ProxyError, RefusalError, retry_after
 from cache_service.gateway.flight import Ending, Flight, Flights
 from cache_service.gateway.forwarding import Forwarder, Miss
+from cache_service.gateway.gate import Gate, QueueFullError
 from cache_service.gateway.keying import question_of
 from cache_service.gateway.prices import Prices, load_price_list
 from cache_service.gateway.prompt_cache import PromptCache
+from cache_service.gateway.quotas import Quotas
+from cache_service.gateway.retries import Failure, is_outage
+from cache_service.gateway.routes import Leg, Routes
 from cache_service.gateway.usage import Usage
 from cache_service.gateway.wire import Json, encode
 from cache_service.metrics import Metrics
@@ -34,13 +42,20 @@ _SAVE_EVERY = 1.0
 class _Ticket:
     """A request that the cache may answer."""
 
-    call: Call
-    backend: Backend
+    leg: Leg
     question: ProxyQuestion
     reservation: Reservation
     leads: str | None = None
     """The name of the flight that others may wait on."""
     collapsed: bool = False
+
+    @property
+    def call(self) -> Call:
+        return self.leg.call
+
+    @property
+    def backend(self) -> Backend:
+        return self.leg.backend
 
 
 class Gateway:
@@ -62,6 +77,21 @@ class Gateway:
             metrics=metrics,
             clock=cache.clock,
         )
+        self._routes = Routes(settings.routes, self._backends)
+        self._lookups = Gate(settings.proxy.concurrent_lookups, settings.models.queue)
+        self._quotas = Quotas(
+            settings=settings,
+            ledger=ledger,
+            upkeep=upkeep,
+            accounts=self.accounts,
+            clock=cache.clock,
+        )
+        self._dispatcher = Dispatcher(
+            forwarder=self._forwarder,
+            quotas=self._quotas,
+            accounts=self.accounts,
+            clock=cache.clock,
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -73,6 +103,7 @@ class Gateway:
             yield
         finally:
             await self._flights.close()
+            await self._quotas.close()
             await self._backends.close()
             # Told to stop, since a write that was cancelled might be made twice.
             stop.set()
@@ -89,26 +120,88 @@ class Gateway:
 
     @asynccontextmanager
     async def pass_through(self, call: Call) -> AsyncIterator[Reply]:
-        yield await self._forwarder.pass_through(call)
+        yield await self._forwarder.pass_through(self._routes.first_call(call))
 
     @asynccontextmanager
     async def exchange(self, call: Call) -> AsyncIterator[Reply]:
         """The reply to a call. Leaving the block cancels the backend call, unless others wait."""
-        flight = await self._take_off(call, self._backends.choose(call))
-        with flight.boarded():
-            yield await flight.reply()
+        deadline = asyncio.get_running_loop().time() + (self._settings.proxy.deadline or math.inf)
+        legs = self._routes.legs(call, deadline)
+        failures: list[Failure] = []
+        for leg in legs:
+            if leg.is_fallback:
+                self.accounts.noted(call, "fallbacks")
+            with ExitStack() as aboard:
+                outcome = await self._travel(leg, aboard)
+                if isinstance(outcome, Reply) and outcome.status < 400:
+                    yield _signed(outcome, leg)
+                    return
+            failures.append(outcome)
+            if not is_outage(failures[0]) or leg.journey.overdue:
+                break
+        # The client asked for the first backend, so it is that one's failure which it gets.
+        outcome = (is_outage(failures[0]) and await self._stale(legs)) or failures[0]
+        if isinstance(outcome, ProxyError):
+            raise outcome
+        yield outcome
 
-    async def _take_off(self, call: Call, backend: Backend) -> Flight:
-        own_user = self._settings.tenants[call.tenant].user_from_request
-        question = question_of(call, backend.name, user_from_request=own_user)
+    async def _travel(self, leg: Leg, aboard: ExitStack) -> Reply | ProxyError:
+        deadline, flight = leg.journey.deadline, None
+        try:
+            async with asyncio.timeout_at(None if deadline == math.inf else deadline):
+                flight = await self._take_off(leg)
+                aboard.enter_context(flight.boarded())
+                return await flight.reply()
+        except ProxyError as error:
+            return error
+        except TimeoutError:
+            leg.journey.overdue = True
+            if flight is not None:
+                # Even if others wait: a stalled call must not hold up all who come after it.
+                flight.task.cancel()
+            seconds = self._settings.proxy.deadline
+            return ProxyError(504, f"No answer began within the deadline of {seconds} seconds.")
+
+    async def _stale(self, legs: list[Leg]) -> Reply | None:
+        if not self._settings.tenants[legs[0].call.tenant].stale_if_error:
+            return None
+        for leg in legs:
+            call, question, found = leg.call, self._question(leg), None
+            if not isinstance(question, Reason):
+                with self._upkeep.tolerating_faults():
+                    found = await self._cache.lookup_stale(question, call.options.min_confidence)
+            if found and call.directives.accept_stale(found):
+                self.accounts.noted(call, "stale_answers")
+                return _signed(self._replay(leg, found, collapsed=False), leg)
+        return None
+
+    def _question(self, leg: Leg) -> ProxyQuestion | Reason:
+        own_user = self._settings.tenants[leg.call.tenant].user_from_request
+        return question_of(leg.call, leg.backend.name, user_from_request=own_user, terms=leg.terms)
+
+    async def _reserve(self, leg: Leg, question: ProxyQuestion) -> Reservation:
+        collections = leg.call.options.collections
+        reservation = await self._cache.reserve(question, collections)
+        if not leg.is_fallback:
+            leg.journey.origin = question, reservation.flight
+            return reservation
+        # A fallback's lease is younger than its prompt, and holds only if nothing came between.
+        first, flight = leg.journey.origin or (question, None)
+        if flight is not None and flight == (await self._cache.reserve(first, collections)).flight:
+            return reservation
+        return replace(reservation, lease=VOID_LEASE, flight=None)
+
+    async def _take_off(self, leg: Leg) -> Flight:
+        call, question = leg.call, self._question(leg)
         if isinstance(question, Reason):
-            return self._flights.start(None, partial(self._forward, Miss(call, backend, question)))
+            miss = Miss(call, leg.backend, question)
+            return self._flights.start(None, partial(self._forward, leg, miss))
         reservation = None
         with self._upkeep.tolerating_faults():
-            reservation = await self._cache.reserve(question, call.options.collections)
+            reservation = await self._reserve(leg, question)
         if reservation is None:
-            miss = Miss(call, backend, Reason.UNAVAILABLE)
-            return self._flights.start(None, partial(self._forward, miss))
+            miss = Miss(call, leg.backend, Reason.UNAVAILABLE)
+            return self._flights.start(None, partial(self._forward, leg, miss))
 
         # Identical requests gather before the lookup, so that they run the models once too.
         wants, leads, ending = call.directives, None, None
@@ -116,17 +209,18 @@ class Gateway:
         if reservation.flight is not None and not alone:
             ending = await self._flights.join(reservation.flight)
             leads = reservation.flight if ending is None and not wants.no_store else None
-        ticket = _Ticket(call, backend, question, reservation, leads, ending is Ending.STORED)
+        ticket = _Ticket(leg, question, reservation, leads, ending is Ending.STORED)
         return self._flights.start(leads, partial(self._fly, ticket))
 
     async def _fly(self, ticket: _Ticket, flight: Flight) -> None:
         call = ticket.call
-        reason = await self._look_up(ticket, flight, collapsed=ticket.collapsed)
+        async with self._turn_at_the_models(ticket):
+            reason = await self._look_up(ticket, flight, collapsed=ticket.collapsed)
         if reason is None:
             return
         if call.directives.no_store or reason in (Reason.PERSONAL, Reason.UNAVAILABLE):
             flight.end(Ending.UNSHARED)
-            await self._forward(Miss(call, ticket.backend, reason), flight)
+            await self._forward(ticket.leg, Miss(call, ticket.backend, reason), flight)
             return
         async with AsyncExitStack() as stack:
             if ticket.leads is not None:
@@ -136,7 +230,21 @@ class Gateway:
                 if found and await self._look_up(ticket, flight, collapsed=True) is None:
                     return
             miss = Miss(call, ticket.backend, reason, partial(self._store, ticket))
-            await self._forward(miss, flight)
+            await self._forward(ticket.leg, miss, flight)
+
+    @asynccontextmanager
+    async def _turn_at_the_models(self, ticket: _Ticket) -> AsyncIterator[None]:
+        """Their own queue is first come, first served. An exact hit does not need them."""
+        exact = ticket.reservation.answered or ticket.collapsed
+        if exact or self._settings.proxy.concurrent_lookups is None:
+            yield
+            return
+        try:
+            async with self._lookups.place(ticket.call.tenant, self._settings.models.deadline):
+                yield
+        except QueueFullError:
+            self.accounts.noted(ticket.call, "refusals")
+            raise RefusalError(503, "Too many lookups are waiting.", retry_after(1)) from None
 
     async def _is_answered(self, ticket: _Ticket) -> bool:
         return (await self._cache.reserve(ticket.question)).answered
@@ -153,15 +261,15 @@ class Gateway:
             return found.reason
         if not call.directives.accept(found):
             return Reason.CACHE_CONTROL
-        flight.answer(self._replay(ticket, found, collapsed=collapsed))
+        flight.answer(self._replay(ticket.leg, found, collapsed=collapsed))
         flight.end(Ending.STORED if collapsed else Ending.UNSHARED)
         return None
 
-    def _replay(self, ticket: _Ticket, hit: LookupResult, *, collapsed: bool) -> Reply:
-        call, api, stored = ticket.call, ticket.call.api, hit.answer
+    def _replay(self, leg: Leg, hit: LookupResult, *, collapsed: bool) -> Reply:
+        call, api, stored = leg.call, leg.call.api, hit.answer
         reply = api.renewed(stored["reply"], call.body, self._cache.clock())
         body = b"".join(api.events(reply, call.body)) if call.stream else encode(reply)
-        self.accounts.served(call, ticket.backend, stored["usage"] and Usage(**stored["usage"]))
+        self.accounts.served(call, leg.backend, stored["usage"] and Usage(**stored["usage"]))
         request_id = "request-id" if api.protocol == "anthropic" else "x-request-id"
         headers = [
             ("content-type", "text/event-stream" if call.stream else "application/json"),
@@ -171,11 +279,11 @@ class Gateway:
         ]
         return Reply(200, headers, body)
 
-    async def _forward(self, miss: Miss, flight: Flight) -> None:
+    async def _forward(self, leg: Leg, miss: Miss, flight: Flight) -> None:
         if miss.call.directives.only_if_cached:
             message = f"No cached answer ({miss.reason}), and the request says only-if-cached."
-            raise ProxyError(504, message, {"x-should-retry": "false"})
-        await self._forwarder.forward(miss, flight)
+            raise RefusalError(504, message, {"x-should-retry": "false"})
+        await self._dispatcher.dispatch(leg, miss, flight)
 
     async def _store(self, ticket: _Ticket, answer: Json) -> StoreResult:
         """The lease dates from the request's arrival, as do the documents in its prompt."""
@@ -189,3 +297,7 @@ class Gateway:
                 collections=options.collections,
             )
         return StoreResult(Reason.UNAVAILABLE)
+
+
+def _signed(reply: Reply, leg: Leg) -> Reply:
+    return reply.noting(f"fallback={json.dumps(leg.backend.name)}") if leg.is_fallback else reply

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel, Field
 
 _PREFIX = "proxy1:"
+_ROUTE_PREFIX = "route1:"
 NANO = 10**9
 """Money is counted in billionths of a US dollar."""
 
@@ -38,28 +39,71 @@ class Figures(BaseModel):
     saved_by_prompt_cache: PromptSavings
 
 
+class Protection(BaseModel):
+    refusals: int = Field(description="Calls stopped by a rate, a budget, a queue or a breaker")
+    retries: int
+    fallbacks: int
+    escalations: int
+    stale_answers: int
+
+
+class RouteFigures(Money):
+    tasks: int = Field(description="Requests that reached a backend")
+    passed: int
+    retries: int
+    escalations: int
+    cost_per_passing_task: float | None = Field(description="All calls count, failing ones too")
+
+
 class Report(BaseModel):
     tenant: str
     errors: int = Field(description="Backend calls that failed before a reply began")
     total: Figures
     models: dict[str, Figures]
+    protection: Protection
+    routes: dict[str, RouteFigures]
 
 
 def count_name(model: str, field: str) -> str:
     return f"{_PREFIX}{field}:{model}"
 
 
+def route_count_name(route: str, field: str) -> str:
+    return f"{_ROUTE_PREFIX}{field}:{route}"
+
+
+def _grouped(counts: Mapping[str, int], prefix: str) -> dict[str, Counter[str]]:
+    groups = defaultdict[str, Counter[str]](Counter)
+    for name, count in sorted(counts.items()):
+        if name.startswith(prefix):
+            field, _, group = name.removeprefix(prefix).partition(":")
+            groups[group][field] = count
+    return groups
+
+
+def _route_figures(counts: Counter[str]) -> RouteFigures:
+    known, passed = counts["cost"] / NANO, counts["passed"]
+    cost = None if counts["unpriced"] else known
+    return RouteFigures(
+        cost=cost,
+        known_cost=known,
+        unpriced_calls=counts["unpriced"],
+        cost_per_passing_task=cost / passed if cost is not None and passed else None,
+        **{name: counts[name] for name in ("tasks", "passed", "retries", "escalations")},
+    )
+
+
 def report_of(tenant: str, counts: Mapping[str, int], explained: Mapping[str, str]) -> Report:
-    models, total = defaultdict[str, Counter[str]](Counter), Counter[str]()
-    for name, count in counts.items():
-        if name.startswith(_PREFIX):
-            field, _, model = name.removeprefix(_PREFIX).partition(":")
-            models[model][field] += count
-            total[field] += count
+    models, routes = _grouped(counts, _PREFIX), _grouped(counts, _ROUTE_PREFIX)
+    total = Counter[str]()
+    for fields in models.values():
+        total.update(fields)
     return Report(
         tenant=tenant,
         errors=total["errors"],
         total=_figures(total, None),
+        protection=Protection(**{name: total[name] for name in Protection.model_fields}),
+        routes={name: _route_figures(routes[name]) for name in sorted(routes)},
         models={
             name: _figures(models[name], explained.get(name)) for name in sorted(models) if name
         },

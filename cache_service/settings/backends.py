@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, field_validator
 
+from cache_service.settings.limits import BreakerSettings, ModelLimits, RetrySettings
 from cache_service.settings.section import Section
 from cache_service.settings.tenants import ApiKey
 
@@ -21,6 +22,9 @@ class BackendSettings(Section):
     prompt_cache: bool = True
     stream_usage: bool = True
     min_prefix_tokens: dict[str, PositiveInt] = Field(default_factory=dict)
+    limits: dict[str, ModelLimits] = Field(default_factory=dict)
+    retry: RetrySettings = RetrySettings()
+    breaker: BreakerSettings | None = None
 
     @field_validator("base_url")
     @classmethod
@@ -43,3 +47,5 @@ class PriceSettings(Section):
 class ProxySettings(Section):
     max_body_bytes: PositiveInt = 100 << 20
     max_wait: PositiveFloat = 600.0
+    deadline: PositiveFloat | None = None
+    concurrent_lookups: PositiveInt | None = None

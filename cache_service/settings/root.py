@@ -9,6 +9,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -22,6 +23,7 @@ from pydantic_settings import (
 from cache_service.core.errors import SetupError
 from cache_service.core.question import DEFAULT_TENANT
 from cache_service.settings.backends import BackendSettings, PriceSettings, ProxySettings
+from cache_service.settings.limits import RouteSettings
 from cache_service.settings.logs import LogSettings
 from cache_service.settings.models import ModelSettings
 from cache_service.settings.section import Location, Section
@@ -53,6 +55,7 @@ class Settings(BaseSettings):
     logs: LogSettings = LogSettings()
     backends: dict[str, BackendSettings] = Field(default_factory=dict)
     prices: dict[str, PriceSettings] = Field(default_factory=dict)
+    routes: dict[str, RouteSettings] = Field(default_factory=dict)
     proxy: ProxySettings = ProxySettings()
     policy_file: Location | None = None
 
@@ -71,6 +74,19 @@ class Settings(BaseSettings):
     @classmethod
     def _at_least_one(cls, tenants: dict[str, TenantSettings]) -> dict[str, TenantSettings]:
         return tenants or {DEFAULT_TENANT: TenantSettings()}
+
+    @field_validator("routes")
+    @classmethod
+    def _fallbacks_exist(
+        cls, routes: dict[str, RouteSettings], info: ValidationInfo
+    ) -> dict[str, RouteSettings]:
+        for name, route in routes.items():
+            for fallback in route.fallback:
+                if "backends" in info.data and fallback.backend not in info.data["backends"]:
+                    raise ValueError(
+                        f"{name} falls back on {fallback.backend!r}, not in [backends]"
+                    )
+        return routes
 
     @model_validator(mode="after")
     def _keys_are_distinct(self) -> Self:

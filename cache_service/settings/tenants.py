@@ -15,6 +15,7 @@ from pydantic import (
 from cache_service.core.language import normalise_language
 from cache_service.core.limits import MAX_TTL
 from cache_service.core.policy import Mode, TenantRules
+from cache_service.settings.limits import TenantLimits
 from cache_service.settings.section import Section
 
 Role = Literal["lookup", "store", "proxy", "revise", "admin"]
@@ -60,6 +61,8 @@ class TenantSettings(Section):
     max_entries: PositiveInt = _DEFAULTS.max_entries
     max_bytes: PositiveInt = _DEFAULTS.max_bytes
     user_from_request: bool = True
+    stale_if_error: float = Field(_DEFAULTS.stale_if_error, ge=0, le=MAX_TTL)
+    limits: TenantLimits = TenantLimits()
 
     @field_validator("webhook_secret")
     @classmethod

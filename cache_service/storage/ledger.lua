@@ -12,7 +12,8 @@
 --   e:ID      hash   An entry. These keys have a TTL, so `volatile-lru` evicts them and no other.
 --
 -- The first five always exist, each with a blank member. If one is gone, a new epoch begins.
--- The other keys (feed, unswept, feedback, reviews, counts, claims) can be lost with no such harm.
+-- The other keys (feed, unswept, feedback, reviews, counts, claims, budgets) can be lost with no
+-- such harm.
 
 local FORMAT, FEED_LENGTH = 1, 100000
 local BATCH, MAX_WORK, MAX_BYTES = 200, 2000, 4194304
@@ -425,6 +426,36 @@ end
 function plain_ops.release(name, holder)
   local key = base .. 'claim:' .. name
   if call('GET', key) == holder then call('DEL', key) end
+end
+
+-- Returns what was spent and held of each budget before this hold, which is made if all had room.
+function plain_ops.hold(holder, limits, amount, now, lifetime)
+  local budgets, totals, room = cjson.decode(limits), {}, true
+  for i, budget in ipairs(budgets) do
+    local key, held = base .. 'held:' .. budget[1], 0
+    local holds = call('HGETALL', key)
+    for j = 1, #holds, 2 do
+      local size, since = holds[j + 1]:match('(%S+) (%S+)')
+      if since + lifetime > tonumber(now) then held = held + size else call('HDEL', key, holds[j]) end
+    end
+    totals[i] = { tonumber(call('GET', base .. 'spent:' .. budget[1]) or 0), held }
+    room = room and totals[i][1] + held < budget[2]
+  end
+  for _, budget in ipairs(room and budgets or {}) do
+    call('HSET', base .. 'held:' .. budget[1], holder, amount .. ' ' .. now)
+    call('EXPIRE', base .. 'held:' .. budget[1], lifetime)
+  end
+  return totals
+end
+
+function plain_ops.settle(holder, lifetimes, amount)
+  for _, budget in ipairs(cjson.decode(lifetimes)) do
+    if amount ~= '0' then
+      call('INCRBY', base .. 'spent:' .. budget[1], amount)
+      call('EXPIRE', base .. 'spent:' .. budget[1], budget[2])
+    end
+    call('HDEL', base .. 'held:' .. budget[1], holder)
+  end
 end
 
 function plain_ops.exchange(name, time, text)

@@ -9,6 +9,7 @@ from cache_service.core.entries import Entry, Snapshot
 from cache_service.core.feedback import Feedback, Review
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge
+from cache_service.core.quota import Budget, Rate, Shortfall
 
 EVENT_LIFETIME = 30 * 86_400
 """How long an event id is remembered."""
@@ -120,11 +121,32 @@ class Ledger(Protocol):
     async def release(self, tenant: str, name: str, holder: str) -> None:
         """Give up a claim, if `holder` still has it."""
 
+    async def take_rates(
+        self, tenant: str, rates: Sequence[Rate], tokens: int
+    ) -> tuple[Rate, float] | None:
+        """Count a request of that many tokens, or name a full rate and the seconds to wait."""
+
+    async def add_tokens(self, tenant: str, rates: Sequence[Rate], tokens: int) -> None:
+        """Correct the token rates, up or down, whatever their limits."""
+
+    async def hold(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> Shortfall | None:
+        """Set `amount` aside in all the budgets at once, unless one has no room left."""
+
+    async def settle(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> None:
+        """Spend `amount`, and give up the hold."""
+
     async def exchange(self, name: str, own: Edition) -> Edition:
         """Offer this replica's edition, and get the latest that any replica has offered."""
 
-    async def sweep(self, now: float, limit: int) -> int:
-        """Reclaim up to `limit` expired or revised entries, and old records. Returns how many."""
+    async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
+        """Reclaim up to `limit` expired or revised entries, and old records. Returns how many.
+
+        `stale` has the seconds for which each tenant's entries are kept past their expiry.
+        """
 
     async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
         """Entries whose vectors another embedder made."""

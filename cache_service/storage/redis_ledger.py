@@ -17,6 +17,7 @@ from cache_service.core.feedback import MAX_REVIEWS, REVIEW_LIFETIME, Feedback, 
 from cache_service.core.lease import LEASE_LIFETIME
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
+from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
 from cache_service.storage import redis_records as records
 from cache_service.storage.ports import EVENT_LIFETIME, NO_TENANT, Changes, Edition, Point
 from cache_service.storage.redis_link import RedisLink
@@ -81,7 +82,7 @@ class RedisLedger:
             "put",
             *(seen.epoch, seen.last_purge, MAX_VARIANTS, *limits),
             *(entry.id, records.row_of(entry), entry.created, entry.expires),
-            math.ceil(entry.expires - entry.created) + _GRACE,
+            math.ceil(entry.expires - entry.created + rules.stale_if_error) + _GRACE,
             *records.fields_of(entry),
             *(("waiting", 1) if waiting else ()),
         )
@@ -218,14 +219,38 @@ class RedisLedger:
     async def release(self, tenant: str, name: str, holder: str) -> None:
         await self._call(tenant, "release", name, holder)
 
+    async def take_rates(
+        self, tenant: str, rates: Sequence[Rate], tokens: int
+    ) -> tuple[Rate, float] | None:
+        async with self._link.windows(tenant) as windows:
+            return await windows.take(tenant, rates, tokens)
+
+    async def add_tokens(self, tenant: str, rates: Sequence[Rate], tokens: int) -> None:
+        async with self._link.windows(tenant) as windows:
+            await windows.add(tenant, rates, tokens)
+
+    async def hold(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> Shortfall | None:
+        limits = encode([(budget.name, budget.limit) for budget in budgets])
+        totals = await self._call(tenant, "hold", holder, limits, amount, now, HOLD_LIFETIME)
+        return shortfall(budgets, totals)
+
+    async def settle(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> None:
+        lives = encode([(b.name, str(max(1, math.ceil(b.expires - now)))) for b in budgets])
+        await self._call(tenant, "settle", holder, lives, amount)
+
     async def exchange(self, name: str, own: Edition) -> Edition:
         held = await self._call(NO_TENANT, "exchange", name, own.time, own.text)
         return Edition(float(held[0]), held[1].decode()) if held else own
 
-    async def sweep(self, now: float, limit: int) -> int:
+    async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
         await self._confirm_counts()
         for tenant in self._tenants:
-            while expired := await self._call(tenant, "expired", now, min(limit, _BATCH)):
+            cutoff = now - (stale or {}).get(tenant, 0)
+            while expired := await self._call(tenant, "expired", cutoff, min(limit, _BATCH)):
                 if swept := await self._remove(tenant, expired):
                     return swept
             while unswept := await self._call(tenant, "unswept"):

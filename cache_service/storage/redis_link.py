@@ -14,6 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from cache_service.core.errors import SetupError, UnavailableError
+from cache_service.storage.rates import Windows
 
 _SCRIPT = Path(__file__).with_name("ledger.lua").read_bytes()
 _SHA = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
@@ -66,6 +67,7 @@ class RedisLink:
                 "or rediss:// for TLS; percent-encode the password, and check any ?options."
             ) from None
         self._client: Any = None
+        self._windows: Windows | None = None
         self._connecting = asyncio.Lock()
         self._slots = asyncio.Semaphore(_CONNECTIONS)
         self._silent: set[str] = set()
@@ -107,6 +109,12 @@ class RedisLink:
                     "ledger", f"{confirmed} of {self._wait_replicas} Redis replicas confirmed it"
                 )
             return result
+
+    @asynccontextmanager
+    async def windows(self, tenant: str) -> AsyncIterator[Windows]:
+        async with self._reaching(tenant) as client:
+            self._windows = self._windows or Windows(client, f"{self._namespace}:rate")
+            yield self._windows
 
     async def _route(self, client: Any, tenant: str) -> dict[str, object]:
         if client is self._single:

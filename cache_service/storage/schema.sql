@@ -129,6 +129,14 @@ CREATE TABLE counts (
     PRIMARY KEY (tenant, name)
 ) WITHOUT ROWID;
 
+CREATE TABLE budgets (
+    tenant TEXT NOT NULL,
+    name TEXT NOT NULL,
+    spent INTEGER NOT NULL,
+    expires REAL NOT NULL,
+    PRIMARY KEY (tenant, name)
+) WITHOUT ROWID;
+
 -- A cursor names a row by `seq` and `nonce`, so one from another history is never accepted.
 CREATE TABLE feed (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -18,8 +18,10 @@ from cache_service.core.lease import LEASE_LIFETIME
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
 from cache_service.core.question import Audience, Key
+from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
 from cache_service.storage.database import Database
 from cache_service.storage.ports import EVENT_LIFETIME, Changes, Edition, Point
+from cache_service.storage.rates import Windows
 
 _FEED_LENGTH = 100_000
 _BATCH = 500
@@ -45,6 +47,8 @@ class SqliteLedger:
         self._claims: TLRUCache[tuple[str, str], tuple[str, float]] = TLRUCache(
             sys.maxsize, ttu=lambda _, claim, now: now + claim[1]
         )
+        self._holds: dict[tuple[str, str], dict[str, tuple[int, float]]] = {}
+        self._windows = Windows()
 
     async def read(
         self,
@@ -224,17 +228,56 @@ class SqliteLedger:
         if self._claims.get((tenant, name), (None, 0))[0] == holder:
             self._claims.pop((tenant, name), None)
 
+    async def take_rates(
+        self, tenant: str, rates: Sequence[Rate], tokens: int
+    ) -> tuple[Rate, float] | None:
+        return await self._windows.take(tenant, rates, tokens)
+
+    async def add_tokens(self, tenant: str, rates: Sequence[Rate], tokens: int) -> None:
+        await self._windows.add(tenant, rates, tokens)
+
+    async def hold(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> Shortfall | None:
+        sql = "SELECT spent FROM budgets WHERE tenant = ? AND name = ? AND expires > ?"
+        totals = []
+        for budget in budgets:
+            spent = sum(row[0] for row in self._select(sql, tenant, budget.name, now))
+            holds = self._holds.get((tenant, budget.name), {}).values()
+            totals.append((spent, sum(held for held, lapses in holds if lapses > now)))
+        if (short := shortfall(budgets, totals)) is None:
+            for budget in budgets:
+                holders = self._holds.setdefault((tenant, budget.name), {})
+                holders[holder] = amount, now + HOLD_LIFETIME
+        return short
+
+    async def settle(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> None:
+        sql = """INSERT INTO budgets VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT DO UPDATE SET spent = ?3 + spent * (expires > ?5), expires = ?4"""
+        rows = [(tenant, budget.name, amount, budget.expires, now) for budget in budgets]
+        if amount:
+            await self._db.write(lambda db: db.executemany(sql, rows))
+        for budget in budgets:
+            holders = self._holds.get((tenant, budget.name), {})
+            if holders.pop(holder, None) and not holders:
+                del self._holds[tenant, budget.name]
+
     async def exchange(self, name: str, own: Edition) -> Edition:
         return own
 
-    async def sweep(self, now: float, limit: int) -> int:
+    async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
         def job(db: Connection) -> int:
-            expired = "SELECT number FROM entries WHERE expires <= ?"
-            dead = db.execute(f"{expired} UNION ALL {_REVISED} LIMIT ?", (now, limit)).fetchall()
+            expired = """SELECT number FROM entries WHERE expires <= ?1 AND NOT EXISTS
+                (SELECT 1 FROM json_each(?2) WHERE key = tenant AND expires + value > ?1)"""
+            values = (now, json.dumps(stale or {}), limit)
+            dead = db.execute(f"{expired} UNION ALL {_REVISED} LIMIT ?3", values).fetchall()
             sql = f"DELETE FROM entries WHERE number {_IN_LIST}"
             swept = db.execute(sql, (_list(row[0] for row in dead),)).rowcount
             if len(dead) < limit:
                 db.execute("UPDATE documents SET unswept = 0 WHERE unswept")
+                db.execute("DELETE FROM budgets WHERE expires <= ?", (now,))
                 _forget_old_records(db, now)
             return swept
 

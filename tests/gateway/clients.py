@@ -27,6 +27,16 @@ def backends(url):
     }
 
 
+async def refusal(request):
+    """The status, headers and message of the error that the SDK raises."""
+    try:
+        await request
+    except SDK_ERRORS as error:
+        status = error.code if isinstance(error, errors.APIError) else error.status_code
+        return status, error.response.headers, str(error)
+    raise AssertionError("The request was answered")
+
+
 @dataclass
 class Said:
     text: str

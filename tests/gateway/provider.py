@@ -16,6 +16,7 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from tests.gateway.replies import REPLIES, Counts
+from tests.support import eventually
 
 KEY = "sk-backend-secret"
 MINIMUM = 1_024
@@ -42,6 +43,8 @@ class Script:
     """Whether a chat stream ends with [DONE]."""
     gate: asyncio.Event | None = None
     """A stream waits for it after its first words, and a plain reply before it begins."""
+    delay: float = 0
+    """Seconds before any reply begins."""
 
 
 @dataclass
@@ -56,6 +59,10 @@ class Received:
     @property
     def body(self):
         return json.loads(self.raw)
+
+    @property
+    def model(self):
+        return self.body.get("model") or re.search(r"models/(.+?):", self.url)[1]
 
 
 class _Dropping(StreamingResponse):
@@ -73,6 +80,9 @@ class Provider:
         self.calls = []
         self.scripts = deque()
         self.usual = Script()
+        self.choose = lambda call: self.usual
+        self.delayed = self.peak = 0
+        """The calls that are in their delay now, and the most that ever were."""
         self._prefixes = {}
         self._numbers = itertools.count(1)
         self.app = Starlette(routes=[Route("/{path:path}", self._route, methods=["GET", "POST"])])
@@ -88,13 +98,18 @@ class Provider:
         )
         call = Received(api, str(request.url), dict(request.headers), await request.body())
         self.calls.append(call)
-        script = self.scripts.popleft() if self.scripts else self.usual
+        script = self.scripts.popleft() if self.scripts else self.choose(call)
         if not any(KEY in value for value in call.headers.values()):
             return JSONResponse({"error": {"message": "bad key"}}, 401)
         if api == "other":
             return JSONResponse(_listing_or_count(path))
         body = call.body
         stream = body.get("stream") or "streamGenerate" in path
+        if script.delay:
+            self.delayed += 1
+            self.peak = max(self.peak, self.delayed)
+            await asyncio.sleep(script.delay)
+            self.delayed -= 1
         if script.gate and (not stream or script.status != 200):
             await _pass(script.gate, request, call)
         if script.status != 200:
@@ -143,6 +158,13 @@ class Provider:
                 counts.written += new * billed
                 counts.written_long += new * (ttl in ("1h", "12h"))
         return counts
+
+
+async def until(condition):
+    async def holds():
+        return condition()
+
+    await eventually(holds)
 
 
 def _blocks(body):

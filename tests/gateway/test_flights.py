@@ -7,6 +7,7 @@ import pytest
 from cache_service.core.errors import UnavailableError
 from cache_service.gateway import flight
 from tests.gateway.clients import Sdk
+from tests.gateway.provider import until
 from tests.support import STORED, eventually, http_clients, post
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": STORED}]}
@@ -38,13 +39,6 @@ def launch(service, monkeypatch):
         return tasks
 
     return _launch
-
-
-async def until(condition):
-    async def holds():
-        return condition()
-
-    await eventually(holds)
 
 
 async def test_a_miss_streams_before_it_ends_and_hanging_up_cancels_it(acme, provider, gate, stats):

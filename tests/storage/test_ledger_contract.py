@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from cache_service.core.documents import DocumentState
 from cache_service.core.entries import MAX_VARIANTS
 from cache_service.core.feedback import Feedback, Review, pair_of
 from cache_service.core.policy import TenantRules
+from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall
 from cache_service.storage.ports import Edition, Point
 from tests.storage.samples import NOW, holds, put, unit
 from tests.support import eventually
@@ -208,6 +210,55 @@ async def test_a_claim_has_one_holder_until_it_is_released_or_lapses(ledger):
     assert await ledger.claim("acme", "name", "second", 600)
     assert await ledger.claim("acme", "name", "second", 0.01)
     await eventually(lambda: ledger.claim("acme", "name", "third", 600))
+
+
+async def test_the_sweeper_keeps_an_expired_entry_for_its_tenants_stale_window(ledger):
+    entry = await put(ledger, "expired", changes={"expires": NOW + 5})
+    assert not await ledger.sweep(NOW + 64, 10, {"acme": 60})
+    assert await holds(ledger, entry)
+    assert await ledger.sweep(NOW + 65, 10, {"acme": 60, "globex": 600})
+    assert not await holds(ledger, entry)
+
+
+async def test_a_request_rate_admits_its_limit_and_a_refusal_uses_up_nothing(ledger):
+    user, tenant = Rate("user", 3, False), Rate("tenant", 5, False)
+    taken = await asyncio.gather(*(ledger.take_rates("acme", [user, tenant], 0) for _ in range(9)))
+    assert taken.count(None) == 3
+    assert all(rate == user and 30 < wait <= 60 for rate, wait in filter(None, taken))
+    assert [await ledger.take_rates("acme", [tenant], 0) for _ in range(3)].count(None) == 2
+    assert await ledger.take_rates("globex", [user, tenant], 0) is None
+
+
+async def test_a_token_rate_is_corrected_both_ways(ledger):
+    rates = [Rate("tenant", 1_000, True)]
+    assert await ledger.take_rates("acme", rates, 900) is None
+    assert 0 < (await ledger.take_rates("acme", rates, 900))[1] <= 120
+    await ledger.add_tokens("acme", rates, -890)
+    assert await ledger.take_rates("acme", rates, 500) is None
+    await ledger.add_tokens("acme", rates, 5_000)
+    assert await ledger.take_rates("acme", rates, 1)
+    assert await ledger.take_rates("globex", rates, 9_000) is None
+    assert await ledger.take_rates("globex", rates, 1)
+
+
+async def test_holds_are_atomic_and_are_settled_released_or_lapse(ledger):
+    big = 10**14
+    user, tenant = Budget("user", 10 * big, NOW + 9_000), Budget("tenant", 5 * big, NOW + 9_000)
+    both = [user, tenant]
+    held = await asyncio.gather(
+        *(ledger.hold("acme", f"{n}", both, 2 * big, NOW) for n in range(8))
+    )
+    first, second, _ = [f"{n}" for n, short in enumerate(held) if short is None]
+    assert set(held) == {None, Shortfall(tenant, final=False)}
+    assert await ledger.hold("acme", "other", [user], 1, NOW) is None
+    assert await ledger.hold("globex", "other", both, 1, NOW) is None
+    await ledger.settle("acme", first, both, 0, NOW)
+    await ledger.settle("acme", second, both, 5 * big - 1, NOW)
+    assert await ledger.hold("acme", "late", both, 1, NOW) == Shortfall(tenant, final=False)
+    later = NOW + HOLD_LIFETIME
+    assert await ledger.hold("acme", "late", both, 1, later) is None
+    await ledger.settle("acme", "late", both, 1, later)
+    assert await ledger.hold("acme", "last", both, 1, later) == Shortfall(tenant, final=True)
 
 
 async def test_a_waiting_entry_is_out_of_sight_until_all_that_it_cites_is_announced(ledger):

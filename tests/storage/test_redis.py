@@ -47,6 +47,11 @@ async def revise(ledger, version):
     return await ledger.revise("acme", states, await ledger.read("acme"), None, NOW)
 
 
+async def test_an_entrys_key_outlives_its_stale_window(server, connect):
+    entry = await put(connect(server.url), rules=TenantRules(stale_if_error=86_400))
+    assert server.admin.ttl(f"test:{{t:acme}}:e:{entry.id}") > 600 + 86_400
+
+
 async def works(ledger, tenant="acme"):
     try:
         return bool(await ledger.read(tenant))

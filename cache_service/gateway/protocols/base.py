@@ -113,6 +113,10 @@ class Api(ABC):
         """Why a reply must not be stored."""
 
     @abstractmethod
+    def texts(self, reply: Json) -> list[str]:
+        """What each of the reply's choices says, without its reasoning."""
+
+    @abstractmethod
     def keepsake(self, reply: Json) -> Json:
         """The reply less its usage and all that it echoes of its caller."""
 

@@ -126,6 +126,9 @@ class Chat(OpenAiApi):
                 return Reason.INCOMPLETE
         return None
 
+    def texts(self, reply: Json) -> list[str]:
+        return ["".join(choice["message"].get("content") or "") for choice in reply["choices"]]
+
     def keepsake(self, reply: Json) -> Json:
         return without(reply, "id", "usage", "metadata", "timings")
 

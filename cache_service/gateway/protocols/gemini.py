@@ -133,6 +133,12 @@ class Gemini(Api):
                 return Reason.INCOMPLETE
         return None
 
+    def texts(self, reply: Json) -> list[str]:
+        choices = [candidate["content"]["parts"] for candidate in reply["candidates"]]
+        return [
+            "".join(p.get("text", "") for p in parts if not p.get("thought")) for parts in choices
+        ]
+
     def keepsake(self, reply: Json) -> Json:
         return without(reply, "responseId", "usageMetadata", "createTime")
 

@@ -142,6 +142,9 @@ class Messages(Api):
         finished = reply["stop_reason"] in ("end_turn", "stop_sequence")
         return None if finished and any(b.get("text") for b in blocks) else Reason.INCOMPLETE
 
+    def texts(self, reply: Json) -> list[str]:
+        return ["".join(block["text"] for block in reply["content"] if block["type"] == "text")]
+
     def keepsake(self, reply: Json) -> Json:
         return without(reply, "id", "usage", "diagnostics")
 

@@ -107,6 +107,10 @@ class Responses(OpenAiApi):
             return None
         return Reason.INCOMPLETE
 
+    def texts(self, reply: Json) -> list[str]:
+        messages = [item for item in reply["output"] if item["type"] == "message"]
+        return ["".join(part.get("text", "") for item in messages for part in item["content"])]
+
     def keepsake(self, reply: Json) -> Json:
         echoed = (*ECHOED, "prompt_cache_options", "prompt_cache_diagnostics", "storage_routing")
         return without(reply, "usage", "tool_usage", "timings", *echoed)
