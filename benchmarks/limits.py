@@ -58,21 +58,22 @@ async def stampede(models: Models) -> None:
     print(f"Stampede: {CLIENTS} clients ask {QUESTIONS} questions just after a revision")
     questions = [topic["question"] for topic in topics(QUESTIONS, seed=4)]
     unguarded = {"acme": {"personal_guard": False}}
-    for name, settings in (("no cap", {}), (f"concurrency = {PLACES}", CAPPED)):
-        async with proxy(models, tenants=unguarded, **settings) as (client, provider):
-            for version, count in (("1", QUESTIONS), ("2", CLIENTS)):
-                data = {"id": "policy", "version": version}
-                await post(client, "revisions", type="document.revised", data=data)
-                provider.calls, provider.peak = [], 0
-                asked, cited = (questions * CLIENTS)[:count], {"policy": version}
-                requests = (ask(client.base_url, "acme", text, documents=cited) for text in asked)
-                answered = (await asyncio.gather(*requests)).count(200)
-        calls, peak = len(provider.calls), provider.peak
-        print(f"  {name:20} {calls} backend calls, peak concurrency {peak}, {answered} answered")
+    async with proxy(models, tenants=unguarded, **CAPPED) as (client, provider):
+        for version, count in (("1", QUESTIONS), ("2", CLIENTS)):
+            data = {"id": "policy", "version": version}
+            await post(client, "revisions", type="document.revised", data=data)
+            provider.calls, provider.peak = [], 0
+            asked, cited = (questions * CLIENTS)[:count], {"policy": version}
+            requests = (ask(client.base_url, "acme", text, documents=cited) for text in asked)
+            answered = (await asyncio.gather(*requests)).count(200)
+    calls, peak = len(provider.calls), provider.peak
+    print(f"  {calls} backend calls, peak concurrency {peak} of {PLACES}, {answered} answered")
 
 
-async def quiet_p95(models: Models, settings: dict, flooders: int) -> tuple[float, str]:
-    """Every question is new. The flood's share a partition, so they keep the judge busy too."""
+async def quiet_p95(
+    models: Models, settings: dict, flooders: int, judged: bool
+) -> tuple[float, str]:
+    """Every question is new. Those that are `judged` have candidates, and the others have none."""
     texts = sorted({row["a"] for row in read_rows(PAIRS)})
     random.Random(5).shuffle(texts)
     flood, outcomes = itertools.cycle(texts[QUIET_REQUESTS:]), Counter()
@@ -80,7 +81,9 @@ async def quiet_p95(models: Models, settings: dict, flooders: int) -> tuple[floa
 
         async def flooder() -> None:
             while True:
-                outcomes[status := await ask(client.base_url, "globex", next(flood))] += 1
+                text = next(flood)
+                status = await ask(client.base_url, "globex", text, context=judged or text)
+                outcomes[status] += 1
                 if status != 200:
                     await asyncio.sleep(1)
 
@@ -104,14 +107,15 @@ async def quiet_p95(models: Models, settings: dict, flooders: int) -> tuple[floa
 async def fairness(models: Models) -> None:
     print(f"A quiet tenant's p95, beside {FLOODERS} clients of another; {PLACES} places")
     both, alone = {**CAPPED, "proxy": {"concurrent_lookups": 2}}, None
-    for name, settings, flooders in (
-        ("alone", both, 0),
-        ("flood, cap only", CAPPED, FLOODERS),
-        ("flood, fair lookups", both, FLOODERS),
+    for name, *scenario in (
+        ("alone", both, 0, False),
+        ("flood of the backend", both, FLOODERS, False),
+        ("flood of the judge", both, FLOODERS, True),
+        ("same, lookups uncapped", CAPPED, FLOODERS, True),
     ):
-        p95, note = await quiet_p95(models, settings, flooders)
+        p95, note = await quiet_p95(models, *scenario)
         alone = alone or p95
-        print(f"  {name:20} {p95 * 1_000:5.0f} ms  {p95 / alone:4.2f}x  {note}")
+        print(f"  {name:22} {p95 * 1_000:5.0f} ms  {p95 / alone:4.2f}x  {note}")
 
 
 def simulated_answer(call) -> Script:

@@ -78,7 +78,10 @@ class Gateway:
             clock=cache.clock,
         )
         self._routes = Routes(settings.routes, self._backends)
-        self._lookups = Gate(settings.proxy.concurrent_lookups, settings.models.queue)
+        self._lookups = {
+            tenant: Gate(settings.proxy.concurrent_lookups, settings.models.queue)
+            for tenant in settings.tenants
+        }
         self._quotas = Quotas(
             settings=settings,
             ledger=ledger,
@@ -234,17 +237,20 @@ class Gateway:
 
     @asynccontextmanager
     async def _turn_at_the_models(self, ticket: _Ticket) -> AsyncIterator[None]:
-        """Their own queue is first come, first served. An exact hit does not need them."""
+        """They serve in order of arrival, so a cap on each tenant makes tenants take turns."""
         exact = ticket.reservation.answered or ticket.collapsed
         if exact or self._settings.proxy.concurrent_lookups is None:
             yield
             return
+        tenant = ticket.call.tenant
         try:
-            async with self._lookups.place(ticket.call.tenant, self._settings.models.deadline):
+            async with self._lookups[tenant].place(tenant, self._settings.models.deadline):
                 yield
         except QueueFullError:
             self.accounts.noted(ticket.call, "refusals")
-            raise RefusalError(503, "Too many lookups are waiting.", retry_after(1)) from None
+            raise RefusalError(
+                503, "This tenant has too many lookups waiting.", retry_after(1)
+            ) from None
 
     async def _is_answered(self, ticket: _Ticket) -> bool:
         return (await self._cache.reserve(ticket.question)).answered

@@ -19,7 +19,9 @@ async def provider(clock):
 
 @pytest.fixture
 async def service(start, provider, config):
-    async with start(**deep_update({"backends": backends(provider.url)}, config)) as running:
+    async with start(
+        backends=deep_update(backends(provider.url), config.get("backends", {}))
+    ) as running:
         yield running
 
 

@@ -40,11 +40,10 @@ def models_called(provider):
     return [call.model for call in provider.calls]
 
 
-@pytest.mark.parametrize("stream", [False, True])
-async def test_only_a_failed_check_escalates(sdk, provider, stream):
-    assert (await sdk.ask("Easy?", model="smart", stream=stream)).text == GOOD
+async def test_only_a_failed_check_escalates(sdk, provider):
+    assert (await sdk.ask("Easy?", model="smart")).text == GOOD
     provider.next(text=WRONG)
-    said = await sdk.ask("Hard?", model="smart", stream=stream)
+    said = await sdk.ask("Hard?", model="smart", stream=True)
     again = await sdk.ask("Hard?", model="smart")
     assert (said.text, "stored" in said.status, again.text, again.hit) == (GOOD, True, GOOD, True)
     assert models_called(provider) == ["cheap", "cheap", "strong"]

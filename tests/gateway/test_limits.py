@@ -129,14 +129,14 @@ async def test_a_stream_keeps_its_place_until_its_client_hangs_up(chat, provider
 
 
 @configured(proxy={"concurrent_lookups": 1}, models={"queue": 1})
-async def test_lookups_queue_fairly_and_exact_hits_do_not_queue(
+async def test_a_tenants_lookups_hold_up_neither_its_hits_nor_others(
     chat, sdk_for, service, monkeypatch
 ):
     await chat.ask(STORED)
     read, begun, go = service.cache.lookup, [], asyncio.Event()
 
     async def slow(question, **options):
-        if question.query != STORED:
+        if "Flood" in question.query:
             begun.append(question.query)
             await go.wait()
         return await read(question, **options)
@@ -145,6 +145,7 @@ async def test_lookups_queue_fairly_and_exact_hits_do_not_queue(
     flood = [asyncio.create_task(chat.ask(f"Flood {n}?")) for n in range(3)]
     await until(lambda: any(task.done() for task in flood))
     assert (await chat.ask(STORED)).hit
+    assert (await sdk_for("chat", "globex-key").ask("Quiet?")).text
     assert len(begun) == 1
     go.set()
     refused = [task for task in flood if task.done()]

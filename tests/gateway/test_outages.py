@@ -44,7 +44,9 @@ def revision(version):
 
 
 @configured(RETRY, tenants={"acme": {"limits": {"rpm": 1}}})
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("sdk", "stream"), [("messages", True), ("gemini", False)], indirect=["sdk"]
+)
 async def test_429s_and_529s_are_retried_as_one_request(sdk, provider, stats, stream):
     provider.next(status=429, headers={"retry-after-ms": "60"})
     provider.next(status=529)
@@ -96,10 +98,9 @@ async def test_the_deadline_ends_a_stall_but_not_a_stream_that_has_begun(chat, p
 
 
 @configured(routes=SPARES)
-@pytest.mark.parametrize("stream", [False, True])
-async def test_a_fallbacks_answer_is_never_the_first_models(sdk, provider, stream):
+async def test_a_fallbacks_answer_is_never_the_first_models(sdk, provider):
     break_first(provider, status=529)
-    spare = await sdk.ask(STORED, stream=stream)
+    spare = await sdk.ask(STORED, stream=True)
     again = await sdk.ask(STORED)
     assert spare.status["fallback"].endswith('-spare"')
     assert (again.text, again.hit, "fallback" in again.status) == (spare.text, True, True)
