@@ -448,7 +448,7 @@ function plain_ops.hold(holder, limits, amount, now, lifetime)
   return totals
 end
 
-function plain_ops.settle(holder, lifetimes, amount)
+function plain_ops.spend(holder, lifetimes, amount)
   for _, budget in ipairs(cjson.decode(lifetimes)) do
     if amount ~= '0' then
       call('INCRBY', base .. 'spent:' .. budget[1], amount)

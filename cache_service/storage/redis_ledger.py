@@ -240,7 +240,7 @@ class RedisLedger:
         self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
     ) -> None:
         lives = encode([(b.name, str(max(1, math.ceil(b.expires - now)))) for b in budgets])
-        await self._call(tenant, "settle", holder, lives, amount)
+        await self._call(tenant, "spend", holder, lives, amount)
 
     async def exchange(self, name: str, own: Edition) -> Edition:
         held = await self._call(NO_TENANT, "exchange", name, own.time, own.text)
