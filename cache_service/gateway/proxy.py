@@ -26,6 +26,7 @@ from cache_service.gateway.keying import question_of
 from cache_service.gateway.prices import Prices, load_price_list
 from cache_service.gateway.prompt_cache import PromptCache
 from cache_service.gateway.quotas import Quotas
+from cache_service.gateway.report import Protection
 from cache_service.gateway.retries import Failure, is_outage
 from cache_service.gateway.routes import Leg, Routes
 from cache_service.gateway.usage import Usage
@@ -77,6 +78,10 @@ class Gateway:
             metrics=metrics,
             clock=cache.clock,
         )
+        # A series that first appears at 1 shows no increase, and these events are rare.
+        for tenant in settings.tenants if settings.backends else ():
+            for event in Protection.model_fields:
+                metrics.protection.labels(tenant, event)
         self._routes = Routes(settings.routes, self._backends)
         self._lookups = {
             tenant: Gate(settings.proxy.concurrent_lookups, settings.models.queue)
