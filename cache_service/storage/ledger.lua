@@ -12,8 +12,8 @@
 --   e:ID      hash   An entry. These keys have a TTL, so `volatile-lru` evicts them and no other.
 --
 -- The first five always exist, each with a blank member. If one is gone, a new epoch begins.
--- The other keys (feed, unswept, feedback, reviews, counts, claims, budgets) can be lost with no
--- such harm.
+-- The other keys (feed, unswept, hits, lost, feedback, reviews, counts, claims, budgets) can be
+-- lost with no such harm.
 
 local FORMAT, FEED_LENGTH = 1, 100000
 local BATCH, MAX_WORK, MAX_BYTES = 200, 2000, 4194304
@@ -21,7 +21,8 @@ local BATCH, MAX_WORK, MAX_BYTES = 200, 2000, 4194304
 local call = redis.call
 local head, rows, labels, used, expiry = unpack(KEYS)
 local base = head:sub(1, -#'head' - 1)
-local feed, unswept = base .. 'feed', base .. 'unswept'
+local feed, unswept, hits = base .. 'feed', base .. 'unswept', base .. 'hits'
+local lost, lost_hits, lost_times = base .. 'lost', base .. 'lost_hits', base .. 'lost_times'
 local op, nonce, lossless = ARGV[1], ARGV[2], ARGV[3] == '1'
 local ops, plain_ops, work = {}, {}, 0
 
@@ -46,7 +47,7 @@ local function open()
     if known ~= server then call('HSET', head, 'server', server) end
     return
   end
-  call('UNLINK', rows, labels, used, expiry, feed, unswept)
+  call('UNLINK', rows, labels, used, expiry, feed, unswept, hits, lost, lost_hits, lost_times)
   call('HSET', head, 'format', FORMAT, 'server', server, 'epoch', nonce, 'bytes', 0, 'orphans', 0)
   call('HSETNX', head, 'clock', 0)
   call('HSETNX', head, 'last_purge', 0)
@@ -89,6 +90,7 @@ local function drop(id)
   if not row then return 0 end
   call('HDEL', rows, id)
   for i = 4, #row do call('ZREM', labels, row[i] .. id) end
+  call('HDEL', hits, id)
   call('ZREM', used, id)
   call('ZREM', expiry, id)
   call('HINCRBY', head, 'bytes', '-' .. row[2])
@@ -207,9 +209,12 @@ function ops.set_vector(id, label, embedder, vector)
   publish(row[4])
 end
 
-function ops.mark_used(now, ...)
-  for _, id in ipairs({ ... }) do
-    if id ~= '' then call('ZADD', used, 'XX', now, id) end
+function ops.mark_used(now, counts)
+  for id, amount in pairs(cjson.decode(counts)) do
+    if id ~= '' and call('HEXISTS', rows, id) == 1 then
+      call('ZADD', used, 'XX', now, id)
+      call('HINCRBY', hits, id, amount)
+    end
   end
 end
 
@@ -310,6 +315,50 @@ end
 
 function ops.scan(name, pattern, cursor)
   return call('HSCAN', base .. name, cursor, 'MATCH', pattern, 'COUNT', BATCH)
+end
+
+-- Lost questions: a hash of "hits record", ranked by hits and by time.
+
+function ops.erase_lost(...)
+  for _, name in ipairs({ ... }) do
+    call('HDEL', lost, name)
+    call('ZREM', lost_hits, name)
+    call('ZREM', lost_times, name)
+  end
+end
+
+local function mend_lost()
+  local size = call('HLEN', lost)
+  if size ~= call('ZCARD', lost_hits) or size ~= call('ZCARD', lost_times) then
+    call('UNLINK', lost, lost_hits, lost_times)
+  end
+end
+
+-- As `remove`, noting each question in the same step, so that none outlives a purge of its entry.
+function ops.lose(now, limit, items)
+  mend_lost()
+  local done, removed = 0, 0
+  for _, item in ipairs(cjson.decode(items)) do
+    local id, name, record = unpack(item)
+    local amount = call('HGET', hits, id) or 0
+    if drop(id) == 1 then
+      call('HSET', lost, name, call('ZINCRBY', lost_hits, amount, name) .. ' ' .. record)
+      call('ZADD', lost_times, now, name)
+      removed = removed + 1
+    end
+    done = done + 1
+    if work > MAX_WORK then break end
+  end
+  ops.erase_lost(unpack(call('ZRANGE', lost_hits, 0, -limit - 1)))
+  return { done, removed }
+end
+
+-- Returns 1 if there may be more to forget.
+function ops.forget_lost(before)
+  mend_lost()
+  local old = call('ZRANGEBYSCORE', lost_times, '-inf', '(' .. before, 'LIMIT', 0, BATCH)
+  ops.erase_lost(unpack(old))
+  return #old == BATCH and 1 or 0
 end
 
 -- The sweeper

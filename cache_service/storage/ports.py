@@ -4,15 +4,20 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from cache_service.core.documents import States
+from cache_service.core.documents import Citation, States
 from cache_service.core.entries import Entry, Snapshot
 from cache_service.core.feedback import Feedback, Review
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge
+from cache_service.core.question import Key
 from cache_service.core.quota import Budget, Rate, Shortfall
 
 EVENT_LIFETIME = 30 * 86_400
 """How long an event id is remembered."""
+
+MAX_LOST = 10_000
+LOST_LIFETIME = 7 * 86_400
+"""How many lost questions a tenant keeps, the most hit first, and for how long."""
 
 NO_TENANT = ""
 """Owns what belongs to the service as a whole. No tenant can have this name."""
@@ -41,6 +46,18 @@ class Edition:
 
     time: float
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """A question whose answer a revision killed."""
+
+    key: Key
+    query: str
+    citations: tuple[Citation, ...]
+    """Of the answer that was lost last."""
+    hits: int
+    """On all the answers that it has lost."""
 
 
 class Ledger(Protocol):
@@ -91,7 +108,10 @@ class Ledger(Protocol):
     async def delete(self, tenant: str, entry_id: str) -> bool: ...
 
     async def purge(self, tenant: str, purge: Purge, now: float) -> int:
-        """Erase the entries and reviews covered, and a named user's feedback; tick the clock."""
+        """Erase the entries, reviews and lost questions covered, and a named user's feedback.
+
+        It ticks the clock.
+        """
 
     async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
         """The tags of each purge after that clock reading."""
@@ -147,6 +167,9 @@ class Ledger(Protocol):
 
         `stale` has the seconds for which each tenant's entries are kept past their expiry.
         """
+
+    async def lost(self, tenant: str) -> Sequence[Lost]:
+        """The questions of the unexpired entries that `sweep` found revised, most hit first."""
 
     async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
         """Entries whose vectors another embedder made."""

@@ -19,7 +19,16 @@ from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
 from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
 from cache_service.storage import redis_records as records
-from cache_service.storage.ports import EVENT_LIFETIME, NO_TENANT, Changes, Edition, Point
+from cache_service.storage.ports import (
+    EVENT_LIFETIME,
+    LOST_LIFETIME,
+    MAX_LOST,
+    NO_TENANT,
+    Changes,
+    Edition,
+    Lost,
+    Point,
+)
 from cache_service.storage.redis_link import RedisLink
 from cache_service.storage.redis_records import encode, label_range, tag_label
 
@@ -93,7 +102,7 @@ class RedisLedger:
 
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
         for ids in _batches(hits):
-            await self._call(tenant, "mark_used", now, *ids)
+            await self._call(tenant, "mark_used", now, encode({i: str(hits[i]) for i in ids}))
 
     async def has_event(self, tenant: str, event_id: str) -> bool:
         if found := bool(await self._call(tenant, "has_event", event_id)):
@@ -143,6 +152,10 @@ class RedisLedger:
             items = await self._listed(tenant, table, decode)
             for names in _batches(records.name_of(i) for i in items if tags <= tags_of(i.audience)):
                 await self._call(tenant, f"erase_{table}", *names)
+        # After the entries, since until they are gone the sweeper can still note one as lost.
+        lost = [q for q in await self.lost(tenant) if tags <= tags_of(q.key.audience, q.citations)]
+        for names in _batches(question.key.question for question in lost):
+            await self._call(tenant, "erase_lost", *names)
         await self._erase_orphans(tenant)
         await self._link.call_durably(tenant, "settle")
         return purged
@@ -254,24 +267,36 @@ class RedisLedger:
                 if swept := await self._remove(tenant, expired):
                     return swept
             while unswept := await self._call(tenant, "unswept"):
-                label, progress = unswept
-                if swept := await self._sweep_revised(tenant, label, progress, min(limit, _BATCH)):
+                if swept := await self._sweep_revised(tenant, unswept, min(limit, _BATCH), now):
                     return swept
             lifetimes = (EVENT_LIFETIME, LEASE_LIFETIME, REVIEW_LIFETIME)
             while await self._call(tenant, "forget_old", *(now - age for age in lifetimes)):
                 pass
+            while await self._call(tenant, "forget_lost", now - LOST_LIFETIME):
+                pass
             await self._erase_orphans(tenant)
         return 0
 
-    async def _sweep_revised(self, tenant: str, label: bytes, progress: bytes, limit: int) -> int:
+    async def lost(self, tenant: str) -> Sequence[Lost]:
+        found = map(records.lost_from, (await self._scan(tenant, "lost")).values())
+        return sorted(found, key=lambda question: -question.hits)
+
+    async def _sweep_revised(
+        self, tenant: str, unswept: Sequence[bytes], limit: int, now: float
+    ) -> int:
+        label, progress = unswept
         clock, start = progress.decode().split()
         end = label_range(label.decode())[1]
         after, page = await self._call(tenant, "page", start, end, limit, *records.WITHOUT_CONTENT)
         entries = [records.entry_from(entry_id.decode(), values) for entry_id, values in page]
         cited = {citation.document for entry in entries for citation in entry.citations}
         states = (await self.read(tenant, documents=cited)).states
-        dead = [e.id for e in entries if not all(c.is_current(states) for c in e.citations)]
-        swept = await self._remove(tenant, dead)
+        dead = [e for e in entries if not all(c.is_current(states) for c in e.citations)]
+        items, swept = [(e.id, e.key.question, records.lost_record(e)) for e in dead], 0
+        while items:
+            done, removed = await self._call(tenant, "lose", now, MAX_LOST, encode(items))
+            items, swept = items[done:], swept + removed
+            self._written.add(tenant)
         onward = f"{clock} {after.decode()}" if after else ""
         await self._call(tenant, "swept", label, progress, onward)
         return swept

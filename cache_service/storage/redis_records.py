@@ -9,7 +9,7 @@ from cache_service.core.entries import Entry
 from cache_service.core.feedback import Feedback, Review, pair_of
 from cache_service.core.purge import Purge
 from cache_service.core.question import Audience, Key, digest
-from cache_service.storage.ports import Point
+from cache_service.storage.ports import Lost, Point
 
 EVERY_ENTRY = "q"
 """Each entry has exactly one label that starts so, its question's, and that never changes."""
@@ -107,6 +107,17 @@ def name_of(item: Feedback | Review) -> str:
 def feedback_from(record: bytes) -> Feedback:
     audience, *rest = json.loads(record)
     return Feedback(_audience(*audience), *rest)
+
+
+def lost_record(entry: Entry) -> str:
+    return encode([astuple(entry.key), entry.query, [*map(astuple, entry.citations)]])
+
+
+def lost_from(row: bytes) -> Lost:
+    hits, record = row.split(b" ", 1)
+    (audience, *key), query, cites = json.loads(record)
+    citations = tuple(Citation(*fields) for fields in cites)
+    return Lost(Key(_audience(*audience), *key), query, citations, int(hits))
 
 
 def review_from(record: bytes) -> Review:

@@ -122,6 +122,22 @@ CREATE TABLE reviews (
 );
 CREATE INDEX reviews_by_tenant ON reviews (tenant);
 
+-- Questions whose answers a revision killed, noted by the sweeper.
+CREATE TABLE lost (
+    tenant TEXT NOT NULL,
+    question TEXT NOT NULL,
+    partition TEXT NOT NULL,
+    audience TEXT NOT NULL,
+    tags TEXT NOT NULL,
+    citations TEXT NOT NULL,
+    hits INTEGER NOT NULL,
+    created REAL NOT NULL,
+    query TEXT NOT NULL,
+    UNIQUE (tenant, question)
+);
+CREATE INDEX lost_by_hits ON lost (tenant, hits, created);
+CREATE INDEX lost_by_age ON lost (created);
+
 CREATE TABLE counts (
     tenant TEXT NOT NULL,
     name TEXT NOT NULL,

@@ -20,7 +20,15 @@ from cache_service.core.purge import Purge, tags_of
 from cache_service.core.question import Audience, Key
 from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
 from cache_service.storage.database import Database
-from cache_service.storage.ports import EVENT_LIFETIME, Changes, Edition, Point
+from cache_service.storage.ports import (
+    EVENT_LIFETIME,
+    LOST_LIFETIME,
+    MAX_LOST,
+    Changes,
+    Edition,
+    Lost,
+    Point,
+)
 from cache_service.storage.rates import Windows
 
 _FEED_LENGTH = 100_000
@@ -154,6 +162,7 @@ class SqliteLedger:
                 (tags, now, tenant),
             )
             erase("reviews")
+            erase("lost")
             if purge.user is not None:
                 erase("feedback")
             return erase("entries")
@@ -273,6 +282,7 @@ class SqliteLedger:
                 (SELECT 1 FROM json_each(?2) WHERE key = tenant AND expires + value > ?1)"""
             values = (now, json.dumps(stale or {}), limit)
             dead = db.execute(f"{expired} UNION ALL {_REVISED} LIMIT ?3", values).fetchall()
+            _note_lost(db, (row[0] for row in dead), now)
             sql = f"DELETE FROM entries WHERE number {_IN_LIST}"
             swept = db.execute(sql, (_list(row[0] for row in dead),)).rowcount
             if len(dead) < limit:
@@ -282,6 +292,13 @@ class SqliteLedger:
             return swept
 
         return await self._db.write(job)
+
+    async def lost(self, tenant: str) -> Sequence[Lost]:
+        sql = "SELECT * FROM lost WHERE tenant = ? ORDER BY hits DESC, created DESC"
+        return [
+            Lost(_key(row), row["query"], _citations(row), row["hits"])
+            for row in self._select(sql, tenant)
+        ]
 
     async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
         # Two ranges use the index, where != would scan the table.
@@ -449,9 +466,27 @@ def _evict(db: Connection, entry: Entry, number: int | None, rules: TenantRules)
             return
 
 
+def _note_lost(db: Connection, swept: Iterable[int], now: float) -> None:
+    """An entry that is swept before its expiry was killed by a revision."""
+    sql = f"""INSERT INTO lost
+              SELECT e.tenant, question, partition, audience, tags, citations, hits, ?, query
+              FROM entries e JOIN usage ON entry = number
+              WHERE number {_IN_LIST} AND +expires > ? ORDER BY number
+              ON CONFLICT DO UPDATE SET hits = hits + excluded.hits, created = excluded.created,
+                  tags = excluded.tags, citations = excluded.citations
+              RETURNING tenant"""
+    for tenant in {row[0] for row in db.execute(sql, (now, _list(swept), now))}:
+        db.execute(
+            """DELETE FROM lost WHERE rowid IN (
+                   SELECT rowid FROM lost WHERE tenant = ?
+                   ORDER BY hits DESC, created DESC LIMIT -1 OFFSET ?)""",
+            (tenant, MAX_LOST),
+        )
+
+
 def _forget_old_records(db: Connection, now: float) -> None:
     lifetimes = {"events": EVENT_LIFETIME, "purges": LEASE_LIFETIME, "reviews": REVIEW_LIFETIME}
-    for table, lifetime in lifetimes.items():
+    for table, lifetime in (*lifetimes.items(), ("lost", LOST_LIFETIME)):
         db.execute(f"DELETE FROM {table} WHERE created < ?", (now - lifetime,))
     db.execute("DELETE FROM feed WHERE seq <= (SELECT max(seq) FROM feed) - ?", (_FEED_LENGTH,))
     db.execute(
@@ -476,13 +511,21 @@ def _audience(row: Row) -> Audience:
     return Audience(tenant, tuple(scope), user, language)
 
 
+def _key(row: Row) -> Key:
+    return Key(_audience(row), row["partition"], row["question"])
+
+
+def _citations(row: Row) -> tuple[Citation, ...]:
+    return tuple(Citation(*fields) for fields in json.loads(row["citations"]))
+
+
 def _entry(row: Row) -> Entry:
     return Entry(
         id=row["id"],
-        key=Key(_audience(row), row["partition"], row["question"]),
+        key=_key(row),
         query=row["query"],
         answer=row["answer"],
-        citations=tuple(Citation(*fields) for fields in json.loads(row["citations"])),
+        citations=_citations(row),
         epoch=row["epoch"],
         created=row["created"],
         expires=row["expires"],
