@@ -18,6 +18,7 @@ from cache_service.api import (
     proxy,
     revisions,
     stats,
+    warming,
 )
 from cache_service.api.auth import Keyring
 from cache_service.api.console import router as console_router
@@ -77,4 +78,5 @@ def create_app(service: Service) -> FastAPI:
     for module in (entries, revisions, documents, feedback, langcache, proxy, stats, health):
         app.include_router(module.router)
     app.include_router(console_router)
+    app.include_router(warming.router)
     return app

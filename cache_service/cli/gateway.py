@@ -1,8 +1,9 @@
 """Commands about the proxy."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -12,31 +13,52 @@ from cache_service.core.errors import InvalidInputError, SetupError
 if TYPE_CHECKING:
     from cache_service.gateway.report import Figures, Money, Report
 
+T = TypeVar("T")
+
+LOCAL_URL = "http://127.0.0.1:8080"
+Url = Annotated[str, typer.Option("--url", help="The running service.")]
+Key = Annotated[
+    str | None, typer.Option("--key", envvar="CACHE_SERVICE_API_KEY", help="A key of the tenant.")
+]
+
 app = typer.Typer()
 
 
 @app.command()
 def stats(
-    url: Annotated[str, typer.Option(help="The running service.")] = "http://127.0.0.1:8080",
-    key: Annotated[
-        str | None, typer.Option(envvar="CACHE_SERVICE_API_KEY", help="A key of the tenant.")
-    ] = None,
+    url: Url = LOCAL_URL,
+    key: Key = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the reply of /v1/stats.")] = False,
+    lost: Annotated[
+        bool,
+        typer.Option("--lost", help="List the questions that revisions killed, for `warm`."),
+    ] = False,
+    limit: Annotated[int, typer.Option(min=1, help="How many of the most hit to list.")] = 100,
 ) -> None:
     """Show what the proxy has spent and saved, by model."""
-    with plain_errors():
-        report = _fetch(url, key)
-    typer.echo(report.model_dump_json(indent=2) if as_json else _table(report))
-
-
-def _fetch(url: str, key: str | None) -> "Report":
-    import httpx2
+    from pydantic import TypeAdapter
 
     from cache_service.gateway.report import Report
+    from cache_service.gateway.wire import Json, encode
+
+    with plain_errors():
+        if not lost:
+            report = _fetch(url, key, "stats", Report.model_validate_json)
+            typer.echo(report.model_dump_json(indent=2) if as_json else _table(report))
+            return
+        lines = _fetch(url, key, f"stats/lost?limit={limit}", TypeAdapter(list[Json]).validate_json)
+    for line in lines:
+        typer.echo(encode(line))
+    if not lines:
+        typer.echo("No question is waiting for a new answer.", err=True)
+
+
+def _fetch(url: str, key: str | None, route: str, read: Callable[[bytes], T]) -> T:
+    import httpx2
 
     headers = {b"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
     try:
-        response = httpx2.get(f"{url.rstrip('/')}/v1/stats", headers=headers)
+        response = httpx2.get(f"{url.rstrip('/')}/v1/{route}", headers=headers, timeout=120)
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise SetupError(
             f"Cannot reach the service at {url} ({type(error).__name__}). Start it, or pass --url."
@@ -45,7 +67,7 @@ def _fetch(url: str, key: str | None) -> "Report":
         raise SetupError("The service wants a valid key. Pass --key, or set CACHE_SERVICE_API_KEY.")
     try:
         if response.is_success:
-            return Report.model_validate_json(response.content)
+            return read(response.content)
         raise SetupError(f"{url} answered {response.status_code}: {response.json()['detail']}")
     except (ValueError, LookupError, TypeError):
         raise SetupError(f"{url} is not a cache-service. Check --url.") from None

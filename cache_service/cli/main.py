@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from cache_service.cli import backup, daily, fit, gateway, init, serve, sync, tuning
+from cache_service.cli import backup, daily, fit, gateway, init, serve, sync, tuning, warm
 
 # A traceback that showed local variables could show keys.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,4 +21,5 @@ app.command()(serve.serve)
 app.command()(serve.prepare)
 for module in (init, daily, sync, tuning, gateway, backup):
     app.add_typer(module.app)
+app.add_typer(warm.app)
 app.add_typer(fit.app, name="fit")
