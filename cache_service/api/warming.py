@@ -1,5 +1,6 @@
 """The routes behind `cache-service warm` and `cache-service stats --lost`."""
 
+import math
 import re
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
@@ -19,7 +20,7 @@ from cache_service.core.question import Question
 from cache_service.core.reasons import Reason
 from cache_service.gateway.call import Call
 from cache_service.gateway.errors import ProxyError
-from cache_service.gateway.keying import is_forwarded, question_of
+from cache_service.gateway.keying import is_forwarded
 from cache_service.gateway.protocols import APIS
 from cache_service.gateway.proxy import Gateway
 from cache_service.gateway.warming.desk import Desk, Order
@@ -94,13 +95,12 @@ async def _order(request: Request, body: _PlanBody) -> Order:
     order = None
     if body.request is not None:
         call, gateway = await _call(request, body.request), _gateway(request)
-        own_user = service_of(request).settings.tenants[tenant].user_from_request
         try:
-            backend = gateway._backends.choose(call)
-            keyed = question_of(call, backend.name, user_from_request=own_user)
+            leg = gateway._routes.legs(call, math.inf)[0]
+            keyed = gateway._question(leg)
         except ProxyError as error:
             raise HTTPException(403 if error.status == 403 else 422, str(error)) from None
-        order = Order(tenant, keyed, call.options.ttl, call.options.collections, (call, backend))
+        order = Order(tenant, keyed, call.options.ttl, call.options.collections, leg)
     if (given := body.question) is None:
         if order is None:
             raise InvalidInputError("body", "needs a request, a question or both")

@@ -22,6 +22,7 @@ _MEANINGS = {
     "stale": "a document was revised, a purge covered it, or three days have passed",
     "incomplete": "the reply was cut short or refused",
     "personal": "it is about the asker's own records, and needs a user and a ttl",
+    "check_failed": "the answer did not pass the checks of its route or request",
     "tools": "it uses tools",
     "server_state": "it depends on something that the provider holds or fetches",
     "unsupported": "the request or the answer has a shape that is not cached",

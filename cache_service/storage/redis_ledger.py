@@ -292,7 +292,8 @@ class RedisLedger:
         cited = {citation.document for entry in entries for citation in entry.citations}
         states = (await self.read(tenant, documents=cited)).states
         dead = [e for e in entries if not all(c.is_current(states) for c in e.citations)]
-        items, swept = [(e.id, e.key.question, records.lost_record(e)) for e in dead], 0
+        swept = await self._remove(tenant, [e.id for e in dead if e.expires <= now])
+        items = [(e.id, e.key.question, records.lost_record(e)) for e in dead if e.expires > now]
         while items:
             done, removed = await self._call(tenant, "lose", now, MAX_LOST, encode(items))
             items, swept = items[done:], swept + removed

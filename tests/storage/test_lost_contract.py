@@ -13,7 +13,7 @@ async def revise(ledger, document, now=NOW):
     seen = await ledger.read("acme")
     state = DocumentState(generation=seen.clock + 1, changed=seen.clock + 1)
     assert await ledger.revise("acme", {document: state}, seen, None, now)
-    while await ledger.sweep(now, 2):
+    while await ledger.sweep(now, 2, {"acme": 60}):
         pass
 
 

@@ -92,6 +92,22 @@ async def test_a_templated_reply_does_not_lead_back_to_its_prompt(warm, sdk_for)
     assert said.id.endswith("_templated")
 
 
+ROUTE = {"models": ["gpt-5-mini", "gpt-5"], "forbidden": ["rule 3"]}
+
+
+@pytest.mark.parametrize("config", [{"routes": {"support": ROUTE}}])
+async def test_a_route_is_batched_with_its_first_model_and_its_checks(warm, provider, chat):
+    lines = requests("chat")
+    for line in lines:
+        line["body"]["model"] = "support"
+    assert (await warm(lines, *warm.batch)).counts == {"stored": 5, "check_failed": 1}
+    assert {body["model"] for body in provider.batches[0].requests.values()} == {"gpt-5-mini"}
+    assert (await chat.ask(QUESTIONS[1], model="support")).hit
+    provider.next(text="See rule 3.")
+    assert (await warm(None)).counts == {"cached": 5, "stored": 1}
+    assert provider.calls[-1].body["model"] == "gpt-5"
+
+
 async def test_batches_are_split_by_model_and_size(warm, provider, monkeypatch):
     monkeypatch.setattr(batching, "MAX_REQUESTS", 3)
     other = requests("chat")[:2]

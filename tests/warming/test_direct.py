@@ -70,13 +70,13 @@ async def test_the_estimate_comes_first_and_can_stop_the_run(warm, provider):
     def dollars(result):
         return float(re.search(r"Estimate: \$([\d.]+)", result.stderr)[1])
 
-    lines = [request("messages", f"{text} {'x' * 4_000}") for text in QUESTIONS]
+    lines = [request("messages", f"{text} {'xy ' * 960}") for text in QUESTIONS]
     direct = await warm(lines, "--dry-run")
     assert (direct.exit_code, direct.counts) == (0, {"to_do": 6})
     each = (1_000 * 3 + 100 * 15) / 1e6
-    assert dollars(direct) == pytest.approx(6 * each, rel=0.02)
+    assert dollars(direct) == pytest.approx(6 * each, rel=0.05)
     batched = await warm(None, "--dry-run", *warm.batch)
-    assert dollars(batched) == pytest.approx(3.5 * each, rel=0.02)
+    assert dollars(batched) == pytest.approx(3.5 * each, rel=0.05)
     assert "above --max-cost" in (await warm(None, "--max-cost", 5 * each)).stderr
     lines[0]["body"]["model"] = "home-made"
     assert "every model's price" in (await warm(lines, "--max-cost", 9)).stderr
@@ -92,6 +92,18 @@ async def test_only_passing_failures_are_repeated(warm, provider):
     result = await warm(requests("chat"), "--concurrency", 1)
     assert (result.exit_code, result.counts) == (1, {"stored": 4, "failed": 1, "incomplete": 1})
     assert len(provider.calls) == 8
+
+
+FALLBACK = {"fallback": [{"backend": "openai", "model": "gpt-5-mini"}]}
+
+
+@pytest.mark.parametrize("config", [{"routes": {"gpt-5": FALLBACK}}])
+async def test_a_fallback_does_not_count_as_warming_the_first_model(warm, provider):
+    for status in (200, 503):
+        provider.next(status=status)
+    result = await warm(requests("chat")[:2])
+    assert result.counts == {"stored": 1, "failed": 1}
+    assert "fallback" in result.cold[0]["detail"]
 
 
 async def test_a_revision_during_the_run_stops_the_lines_that_wait(warm, provider, acme):

@@ -1,4 +1,4 @@
-"""Between an answer's text and a provider's whole reply."""
+"""A provider's whole reply, from an answer's text."""
 
 import uuid
 
@@ -34,18 +34,3 @@ def reply_saying(api: Api, model: str | None, text: str) -> Json:
     turn = {"role": "model", "parts": [{"text": text}]}
     candidate = {"index": 0, "content": turn, "finishReason": "STOP"}
     return {"candidates": [candidate], "modelVersion": model}
-
-
-def text_of(api: Api, reply: Json) -> str:
-    """What a reply that is fit to store says, without its reasoning."""
-    match api.name:
-        case "chat":
-            parts = api.parts(reply["choices"][0]["message"]["content"])
-        case "responses":
-            items = [item for item in reply["output"] if item["type"] == "message"]
-            parts = [part for item in items for part in item["content"]]
-        case "messages":
-            parts = reply["content"]
-        case _:
-            parts = reply["candidates"][0]["content"]["parts"]
-    return "".join(part.get("text", "") for part in parts if not part.get("thought"))

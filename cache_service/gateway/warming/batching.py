@@ -46,7 +46,7 @@ def kind_of(line: Line, plan: Plan) -> Kind:
     return Kind(
         plan.estimate.backend if plan.estimate else "",
         request["url"].partition("?")[0],
-        str(request["body"].get("model")),
+        str(plan.estimate and plan.estimate.model),
         json.dumps(headers, sort_keys=True),
     )
 
@@ -148,7 +148,7 @@ class Batcher:
 
     async def _submit(self, kind: Kind, lines: Sequence[Line], leases: Mapping[str, str]) -> None:
         api, tag = self._api(kind.backend, kind.headers), secrets.token_hex(8)
-        bodies = {line.fingerprint: _body(line) for line in lines}
+        bodies = {line.fingerprint: _body(line) | {"model": kind.model} for line in lines}
         body = await api.prepare(tag, kind.url, {f"{tag}-{k}": v for k, v in bodies.items()})
         newest = await api.newest()
         batch = Submission(tag, kind.backend, kind.headers, len(lines), newest, time.time())

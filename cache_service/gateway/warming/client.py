@@ -72,6 +72,8 @@ class ServiceClient:
             return await self.store(line, lease, reply=reply)
         ours = response.headers.get("cache-status", "").rpartition(", ")[2]
         status = dict(part.partition("=")[::2] for part in ours.split("; "))
+        if "fallback" in status:
+            return Outcome(Fate.FAILED, f"the fallback {status['fallback']} answered in its place")
         if "stored" in status:
             return Outcome(Reason.STORED)
         if status.get("detail") in (Reason.EXACT, Reason.SEMANTIC):

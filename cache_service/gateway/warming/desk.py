@@ -14,12 +14,10 @@ from cache_service.core.question import Question, digest
 from cache_service.core.reasons import Reason
 from cache_service.core.results import StoreResult
 from cache_service.gateway.accounts import Accounts
-from cache_service.gateway.backends import Backend
-from cache_service.gateway.call import Call
 from cache_service.gateway.keying import FORMAT
-from cache_service.gateway.prices import Prices
+from cache_service.gateway.routes import Leg
 from cache_service.gateway.usage import Usage
-from cache_service.gateway.warming.answers import reply_saying, text_of
+from cache_service.gateway.warming.answers import reply_saying
 from cache_service.gateway.warming.estimate import estimate
 from cache_service.gateway.warming.outcomes import Plan
 from cache_service.gateway.wire import MISSHAPEN, Json
@@ -37,7 +35,7 @@ class Order:
     """What the answer is stored under, or why it cannot be."""
     ttl: float | None
     collections: Collection[str]
-    request: tuple[Call, Backend] | None
+    request: Leg | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,8 +73,7 @@ class Desk:
             plan.refusal = Reason.PERSONAL
         if order.request is not None:
             try:
-                prices = Prices(self.settings.prices)
-                plan.estimate = estimate(*order.request, prices, self.cache.clock())
+                plan.estimate = estimate(order.request, self.accounts)
             except MISSHAPEN:
                 plan.refusal = Reason.UNSUPPORTED
         return plan
@@ -107,7 +104,7 @@ class Desk:
         """Store an answer that someone wrote."""
         if order.request is None or not isinstance(order.question, ProxyQuestion):
             return await self._store(order, lease, answer)
-        call = order.request[0]
+        call = order.request.ladder[0].call
         if isinstance(answer, str):
             answer = reply_saying(call.api, call.model, answer)
         if not isinstance(answer, dict):
@@ -120,11 +117,11 @@ class Desk:
         """Store a model's reply. One from a batch is booked as spent, once for each `batch_id`."""
         if order.request is None:
             raise InvalidInputError("reply", "needs the request that it answers")
-        call, backend = order.request
+        call, backend = order.request.ladder[0].call, order.request.backend
         usage = None
         with suppress(*MISSHAPEN):
             usage = call.api.usage(reply)
-        answer = _as_answer(order, call, reply, usage)
+        answer = _as_answer(order, order.request, reply, usage)
         refused = StoreResult(answer) if isinstance(answer, Reason) else None
         result = refused or await self._store(order, lease, answer)
         if batch_id is not None and await self.ledger.claim(
@@ -143,16 +140,18 @@ class Desk:
         )
 
 
-def _as_answer(order: Order, call: Call, reply: Json, usage: Usage | None) -> Json | str | Reason:
+def _as_answer(order: Order, leg: Leg, reply: Json, usage: Usage | None) -> Json | str | Reason:
     """The reply in the form that its readers expect, or why it must not be stored."""
-    api = call.api
+    call, api = leg.call, leg.call.api
     try:
         if refusal := api.unfit(reply):
             return refusal
         if not api.has_all_answers(reply, call.body):
             return Reason.INCOMPLETE
+        if leg.checks and leg.checks.failure(api, reply):
+            return Reason.CHECK_FAILED
         if not isinstance(order.question, ProxyQuestion):
-            return text_of(api, reply)
+            return api.texts(reply)[0]
         kept = api.keepsake(reply)
         if call.options.template and "id" in kept:
             # Continuing from the provider's copy would show this prompt to a later caller.

@@ -10,9 +10,9 @@ from cache_service.core.reasons import Reason
 
 class Estimate(BaseModel):
     backend: str
+    model: str | None = Field(description="The one that is asked first")
     input_tokens: int
     output_tokens: int
-    output_is_limit: bool = Field(description="False if the request sets no limit")
     cost: float | None = Field(description="US dollars; null if the price is not known")
     batch_cost: float | None
 

@@ -8,7 +8,6 @@ from cache_service.core.errors import InvalidInputError, SetupError
 from cache_service.core.reasons import Reason
 from cache_service.gateway.warming.batching import Batcher, Kind, backend_named, kind_of
 from cache_service.gateway.warming.client import ServiceClient, for_each
-from cache_service.gateway.warming.estimate import ASSUMED_OUTPUT
 from cache_service.gateway.warming.journal import Journal
 from cache_service.gateway.warming.lines import Line
 from cache_service.gateway.warming.outcomes import Estimate, Fate, Outcome, Plan
@@ -106,14 +105,11 @@ class Run:
         if not estimates:
             return
         total, unpriced = sum(filter(None, costs)), costs.count(None)
-        open_ended = sum(not found.output_is_limit for found in estimates)
         self._say(
             f"Estimate: ${total:,.4f}{' in batches' if options.batch else ''} for "
             f"{sum(e.input_tokens for e in estimates):,} tokens in and "
             f"{sum(e.output_tokens for e in estimates):,} out."
             + (f" Without a known price, and left out: {unpriced:,}." if unpriced else "")
-            + (f" Without a token limit: {open_ended:,}," if open_ended else "")
-            + (f" counted at {ASSUMED_OUTPUT:,} tokens out." if open_ended else "")
         )
         if options.max_cost is not None and unpriced:
             raise SetupError("--max-cost needs every model's price. Set them in [prices.MODEL].")
