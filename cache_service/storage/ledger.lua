@@ -446,7 +446,7 @@ function ops.check()
 end
 
 -- A write for WAIT to wait on.
-function ops.settle()
+function ops.beacon()
   even_if_full()
   call('HINCRBY', head, 'number', 1)
 end

@@ -107,7 +107,7 @@ class RedisLedger:
     async def has_event(self, tenant: str, event_id: str) -> bool:
         if found := bool(await self._call(tenant, "has_event", event_id)):
             # This may be the retry of a write that Redis's replicas never confirmed.
-            await self._link.call_durably(tenant, "settle")
+            await self._link.call_durably(tenant, "beacon")
         return found
 
     async def revise(
@@ -157,7 +157,7 @@ class RedisLedger:
         for names in _batches(question.key.question for question in lost):
             await self._call(tenant, "erase_lost", *names)
         await self._erase_orphans(tenant)
-        await self._link.call_durably(tenant, "settle")
+        await self._link.call_durably(tenant, "beacon")
         return purged
 
     async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
