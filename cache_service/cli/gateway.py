@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from cache_service.cli.common import plain_errors
+from cache_service.cli.remote import LOCAL, Key, Url, say
 from cache_service.core.errors import InvalidInputError, SetupError
 
 if TYPE_CHECKING:
@@ -15,18 +16,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-LOCAL_URL = "http://127.0.0.1:8080"
-Url = Annotated[str, typer.Option("--url", help="The running service.")]
-Key = Annotated[
-    str | None, typer.Option("--key", envvar="CACHE_SERVICE_API_KEY", help="A key of the tenant.")
-]
-
 app = typer.Typer()
 
 
 @app.command()
 def stats(
-    url: Url = LOCAL_URL,
+    url: Url = LOCAL,
     key: Key = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the reply of /v1/stats.")] = False,
     lost: Annotated[
@@ -48,7 +43,7 @@ def stats(
             return
         lines = _fetch(url, key, f"stats/lost?limit={limit}", TypeAdapter(list[Json]).validate_json)
     for line in lines:
-        typer.echo(encode(line))
+        say(encode(line).decode())
     if not lines:
         typer.echo("No question is waiting for a new answer.", err=True)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cache_service.cli.common import Config, plain_errors
-from cache_service.cli.gateway import LOCAL_URL, Key, Url
+from cache_service.cli.remote import LOCAL, Key, Url
 
 if TYPE_CHECKING:
     from cache_service.gateway.warming.lines import Line
@@ -52,7 +52,7 @@ def warm(
     poll: Annotated[
         float, typer.Option(min=0.01, metavar="SECONDS", help="Between looks at a batch.")
     ] = 30.0,
-    url: Url = LOCAL_URL,
+    url: Url = LOCAL,
     key: Key = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")] = False,
 ) -> None:
