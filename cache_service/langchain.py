@@ -58,7 +58,7 @@ class LangChainCache(BaseCache):
         self._ttl = ttl
         self._usual = _Terms(Question("?", scope=scope))
         self._terms = ContextVar[_Terms]("terms")
-        self._leases = LRUCache[tuple[int, str], tuple[str, str | None]](_PENDING)
+        self._leases = LRUCache[tuple[int, str], tuple[str, list[str | None]]](_PENDING)
         self._lock = threading.Lock()
 
     @contextmanager
@@ -77,7 +77,11 @@ class LangChainCache(BaseCache):
         fields = {"scope": scope, "user": user, "language": language, "documents": documents}
         given: dict[str, Any] = {name: v for name, v in fields.items() if v is not None}
         terms = _Terms(
-            replace(outer.question, **given), query or outer.query, template or outer.template
+            replace(outer.question, **given),
+            query or outer.query,
+            template or outer.template,
+            # An inherited template still stands for one prompt, whichever inner block sends it.
+            {} if template else outer.named,
         )
         if terms.template and (terms.query is None or terms.question.documents is None):
             raise InvalidInputError("template", "needs query and documents")
@@ -111,13 +115,18 @@ class LangChainCache(BaseCache):
             return [_generation(item) for item in found.answer]
         # LangChain builds `llm_string` for each call and hands the same object to `update`, so
         # its identity tells two equal calls apart. Holding it keeps that identity from reuse.
+        # A batch shares one `llm_string` and may repeat a prompt, so there can be several leases.
         with self._lock:
-            self._leases[id(llm_string), digest(prompt)] = llm_string, found.lease
+            _, leases = self._leases.setdefault((id(llm_string), digest(prompt)), (llm_string, []))
+            leases.append(found.lease)
         return None
 
     def update(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
+        call = id(llm_string), digest(prompt)
         with self._lock:
-            _, lease = self._leases.pop((id(llm_string), digest(prompt)), ("", None))
+            _, (lease, *later) = self._leases.pop(call, ("", [None]))
+            if later:
+                self._leases[call] = llm_string, later
         question = self._question(prompt, llm_string)
         if question is None or lease == VOID_LEASE:
             return

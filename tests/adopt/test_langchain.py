@@ -122,6 +122,31 @@ def test_two_steps_under_one_template_do_not_share_an_answer(cache):
             assert said(model, f"Rewrite: {STORED}", f"Answer: {STORED}") == "12"
 
 
+def test_steps_in_inner_blocks_do_not_share_the_outer_template(cache):
+    model = chat_model(cache)
+
+    def step(prompt):
+        with cache.using(language="en"):
+            return said(model, prompt)
+
+    for query in (STORED, PARAPHRASE):
+        with cache.using(query=query, template="faq", documents={"refunds": "1"}):
+            assert step(f"Rewrite: {query}") + step(f"Answer: {query}") == "12"
+
+
+def test_a_prompt_repeated_in_a_batch_keeps_its_lease(cache):
+    class Purging(FakeListLLM):
+        def _call(self, *arguments, **options):
+            if self.i == 0:
+                cache.clear()
+            return super()._call(*arguments, **options)
+
+    model = Purging(responses=list("123456"), cache=cache)
+    assert model.batch([STORED, STORED]) == ["1", "2"]
+    assert model.batch([STORED, STORED]) == ["3", "4"]
+    assert model.invoke(STORED) == "4"
+
+
 def test_a_slow_call_cannot_borrow_the_lease_of_a_later_one(cache, client):
     def meanwhile(number):
         if number == 1:
