@@ -1,5 +1,6 @@
 """The routes behind the console."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from cache_service.console.sample import Sample
 from cache_service.core.feedback import REVIEW_LIFETIME, Review
 from cache_service.core.question import Audience
+from cache_service.core.reasons import Reason
 from tests.storage.servers import RedisServer
 from tests.support import NEAR_MISS, PARAPHRASE, STORED, http_clients, post
 
@@ -224,3 +226,10 @@ async def test_replicas_share_their_history_queue_and_sample(start, tmp_path):
             assert (overview["total"]["exact"], overview["total"]["semantic"]) == (1, 1)
             assert overview["estimate"]["judged"] == 1
             assert (await ask(first, "entries"))["items"][0]["answer"] == "30 days"
+
+
+async def test_every_reason_of_a_lookup_or_a_proxied_request_is_put_in_words(connect):
+    script = (await connect().get("/console/reasons.js")).text
+    reasons = list(Reason)
+    before_stores_and_revisions = reasons[: reasons.index(Reason.STORED)]
+    assert set(re.findall(r"^  (\w+):", script, re.MULTILINE)) == set(before_stores_and_revisions)

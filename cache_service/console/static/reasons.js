@@ -19,5 +19,11 @@ export const REASONS = {
   reported_wrong: "Feedback marked this pair wrong",
   shadow: "It would have hit, but the mode is shadow",
   unavailable: "A model or store failed, or was too busy",
+  server_state: "The request depends on something that the provider holds",
+  unsupported: "The proxy cannot key this request",
+  cache_control: "The request's Cache-Control ruled out a stored answer",
+  incomplete: "The reply was empty, cut short or refused",
+  check_failed: "The reply failed one of its checks",
+  stale_if_error: "Every backend failed, so an expired answer was served",
   not_judged: "A nearer one hit, or the judge had read its share",
 };
