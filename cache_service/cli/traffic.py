@@ -20,6 +20,7 @@ from cache_service.cli.measuring import (
     warn,
     write_output,
 )
+from cache_service.cli.remote import LOCAL, Key, Url
 from cache_service.core.errors import InvalidInputError, SetupError
 from cache_service.tuning import export
 
@@ -107,13 +108,10 @@ def export_feedback(
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Export what shadow mode would have served instead.")
     ] = False,
-    url: Annotated[str, typer.Option(help="The running service.")] = "http://127.0.0.1:8080",
-    key: Annotated[
-        str | None,
-        typer.Option(envvar="CACHE_SERVICE_API_KEY", help="A tenant's key with the admin role."),
-    ] = None,
+    url: Url = LOCAL,
+    key: Key = None,
 ) -> None:
-    """Export a running service's feedback as pairs for `eval` and `tune`."""
+    """Export a running service's feedback as pairs for `eval` and `tune`. It needs `admin`."""
     with plain_errors():
         _check_out(out)
         _deliver(_fetch(url, "shadow" if shadow else "feedback", key), out)
