@@ -1,6 +1,5 @@
 """The routes behind `cache-service warm` and `cache-service stats --lost`."""
 
-import math
 import re
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
@@ -96,8 +95,7 @@ async def _order(request: Request, body: _PlanBody) -> Order:
     if body.request is not None:
         call, gateway = await _call(request, body.request), _gateway(request)
         try:
-            leg = gateway._routes.legs(call, math.inf)[0]
-            keyed = gateway._question(leg)
+            leg, keyed = gateway.first_leg(call)
         except ProxyError as error:
             raise HTTPException(403 if error.status == 403 else 422, str(error)) from None
         order = Order(tenant, keyed, call.options.ttl, call.options.collections, leg)

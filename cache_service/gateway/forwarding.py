@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache as once
 
 import httpx2
@@ -17,7 +17,7 @@ from cache_service.gateway.checks import Checks
 from cache_service.gateway.directives import forward_kind, forward_status
 from cache_service.gateway.errors import ProxyError
 from cache_service.gateway.flight import Ending, Flight
-from cache_service.gateway.keying import FORMAT
+from cache_service.gateway.keeping import answer_of
 from cache_service.gateway.prompt_cache import Placement, PromptCache
 from cache_service.gateway.relay import Relay
 from cache_service.gateway.usage import Usage
@@ -173,18 +173,8 @@ async def _settle(
     if miss.store is None:
         return None
     try:
-        whole = whole and api.has_all_answers(reply, miss.call.body)
-        if refusal := api.unfit(reply) or (None if whole else Reason.INCOMPLETE):
-            result = StoreResult(refusal)
-        else:
-            kept, usage = api.keepsake(reply), _usage(miss.call, reply)
-            if miss.call.options.template and "id" in kept:
-                # Continuing from the provider's copy would show this prompt to a later caller.
-                kept["id"] = "templated"
-            # A reply that could not be replayed must fail now, and not on each hit.
-            list(api.events(api.renewed(kept, miss.call.body, 0), miss.call.body))
-            answer = {"format": FORMAT, "reply": kept, "usage": asdict(usage) if usage else None}
-            result = await miss.store(answer)
+        answer = answer_of(miss.call, reply, _usage(miss.call, reply), whole=whole)
+        result = StoreResult(answer) if isinstance(answer, Reason) else await miss.store(answer)
     except MISSHAPEN:
         result = StoreResult(Reason.UNSUPPORTED)
     flight.end(Ending.STORED if result.stored else Ending.UNSHARED)

@@ -183,6 +183,11 @@ class Gateway:
                 return _signed(self._replay(leg, found, collapsed=False), leg)
         return None
 
+    def first_leg(self, call: Call) -> tuple[Leg, ProxyQuestion | Reason]:
+        """Where a call would go, and what its answer would be stored under. Nothing is sent."""
+        leg = self._routes.legs(call, math.inf)[0]
+        return leg, self._question(leg)
+
     def _question(self, leg: Leg) -> ProxyQuestion | Reason:
         own_user = self._settings.tenants[leg.call.tenant].user_from_request
         return question_of(leg.call, leg.backend.name, user_from_request=own_user, terms=leg.terms)

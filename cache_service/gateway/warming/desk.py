@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from cache_service.cache import Cache, ProxyQuestion
 from cache_service.core.documents import EVERY_DOCUMENT, cite, revised_since
@@ -14,7 +14,7 @@ from cache_service.core.question import Question, digest
 from cache_service.core.reasons import Reason
 from cache_service.core.results import StoreResult
 from cache_service.gateway.accounts import Accounts
-from cache_service.gateway.keying import FORMAT
+from cache_service.gateway.keeping import answer_of
 from cache_service.gateway.routes import Leg
 from cache_service.gateway.usage import Usage
 from cache_service.gateway.warming.answers import reply_saying
@@ -142,24 +142,13 @@ class Desk:
 
 def _as_answer(order: Order, leg: Leg, reply: Json, usage: Usage | None) -> Json | str | Reason:
     """The reply in the form that its readers expect, or why it must not be stored."""
-    call, api = leg.call, leg.call.api
+    api = leg.call.api
     try:
-        if refusal := api.unfit(reply):
-            return refusal
-        if not api.has_all_answers(reply, call.body):
-            return Reason.INCOMPLETE
+        answer = answer_of(leg.call, reply, usage)
+        if isinstance(answer, Reason):
+            return answer
         if leg.checks and leg.checks.failure(api, reply):
             return Reason.CHECK_FAILED
-        if not isinstance(order.question, ProxyQuestion):
-            return api.texts(reply)[0]
-        kept = api.keepsake(reply)
-        if call.options.template and "id" in kept:
-            # Continuing from the provider's copy would show this prompt to a later caller.
-            kept["id"] = "templated"
-        # A reply that could not be replayed must fail now, and not on each hit.
-        list(api.events(api.renewed(kept, call.body, 0), call.body))
+        return answer if isinstance(order.question, ProxyQuestion) else api.texts(reply)[0]
     except MISSHAPEN:
         return Reason.UNSUPPORTED
-    # A hit saves a call at the standard price, however this one was paid for.
-    saved = usage and asdict(replace(usage, tier=None) if usage.tier == "batch" else usage)
-    return {"format": FORMAT, "reply": kept, "usage": saved}
