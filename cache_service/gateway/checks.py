@@ -14,6 +14,8 @@ from cache_service.gateway.wire import MISSHAPEN, Json
 
 # Chinese and Japanese put no spaces between words, so only these have edges to respect.
 _LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}]"
+_NUMERAL = "[〇零一二两兩三四五六七八九十百千万萬亿億]"
+_ESCAPE = regex.compile(r"\\(?:u....|.)")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,12 +43,13 @@ class Checks:
             if self.validator and not self.validator.is_valid(value):
                 return "json_schema"
             # JSON may spell any character as an escape.
-            text = f"{text}\n{json.dumps(value, ensure_ascii=False)}"
+            plain = json.dumps(value, ensure_ascii=False)
+            text += "\n" + _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), plain)
         except MISSHAPEN:
             if self.validator:
                 return "json_schema"
         text = _folded(text)
-        if not all(_says(text, fact) for fact in self.required):
+        if not all(_says(text, fact, numerals=True) for fact in self.required):
             return "required"
         return "forbidden" if any(_says(text, phrase) for phrase in self.forbidden) else None
 
@@ -59,11 +62,19 @@ def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
 
 
-def _says(text: str, phrase: str) -> bool:
-    """A phrase does not count inside a word or a number: "30 days" is not in "130 days"."""
+def _says(text: str, phrase: str, *, numerals: bool = False) -> bool:
+    """A phrase does not count inside a word or a number: "30 days" is not in "130 days".
+
+    `numerals` adds Chinese numbers. Their characters also make up words, so that would hide a
+    forbidden 一定 in 周五一定.
+    """
     phrase = _folded(phrase)
     before = _edge(phrase[:1], rf"(?<!{_LETTER})", r"(?<!\d[.,]?)")
     after = _edge(phrase[-1:], rf"(?!{_LETTER})", r"(?![.,]?\d)")
+    if numerals and regex.match(_NUMERAL, phrase[:1]):
+        before = f"(?<!{_NUMERAL})"
+    if numerals and regex.match(_NUMERAL, phrase[-1:]):
+        after = f"(?!{_NUMERAL})"
     return phrase in text and bool(regex.search(before + regex.escape(phrase) + after, text))
 
 

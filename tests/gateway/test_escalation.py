@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from cache_service.cli.main import app
+from cache_service.gateway.checks import Checks
 from tests.gateway.clients import refusal
 from tests.gateway.provider import Script, until
 from tests.support import STORED
@@ -65,6 +66,24 @@ async def test_an_answer_that_fails_last_is_marked_and_never_stored(chat, provid
         assert said.text == script["text"]
         assert (said.status["detail"], said.status["check"]) == ("check_failed", check)
     assert models_called(provider) == ["cheap", "strong"] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "phrase", "text", "passes"),
+    [
+        ("forbidden", "as an AI", r'{"answer": "Hello.\nAs an\tAI, no."}', False),
+        ("forbidden", "as an AI", r'{"answer": "It\nhas an AI."}', True),
+        ("required", 'press "Send"', r'{"answer": "First:\nPress \"Send\"."}', True),
+        ("required", "new", r'{"answer": "C:\\renew\u0001"}', False),
+        ("required", "三十天", "一百三十天内可退。", False),
+        ("required", "三十天", "收货后三十天内可退。", True),
+        ("required", "运费二十", "运费二十五元。", False),
+        ("required", "运费二十", "运费二十元。", True),
+        ("forbidden", "一定", "周五一定送到。", False),
+    ],
+)
+def test_phrases_in_json_escapes_and_chinese_numbers(kind, phrase, text, passes):
+    assert Checks(**{kind: (phrase,)}).failure_of(text) == (None if passes else kind)
 
 
 async def test_a_requests_own_checks_apply_and_are_part_of_its_key(chat, provider):
