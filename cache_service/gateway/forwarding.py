@@ -42,6 +42,8 @@ class Attempt:
     """What one backend call came to. It is filled in even if the call is cancelled."""
 
     sent: bool = False
+    accepted: bool = False
+    """The backend began a successful reply, so it bills the call however that ends."""
     answering: bool = False
     failed: bool = False
     ended: bool = False
@@ -51,14 +53,14 @@ class Attempt:
 
     def charge(self, reported: int | None, estimate: int) -> int:
         """A call that was cut short may have used more than it had yet reported."""
-        if not self.sent or self.failed:
+        if not self.sent or (self.failed and not self.accepted):
             return 0
         return reported if self.ended and reported is not None else max(reported or 0, estimate)
 
     @property
     def counts(self) -> dict[str, int]:
         """For the route's statistics."""
-        if self.failed:
+        if self.failed and not self.accepted:
             return {}
         passed, unpriced = self.ended and not self.failed_check, self.ended and self.cost is None
         return {"cost": self.cost or 0, "unpriced": int(unpriced), "passed": int(passed)}
@@ -103,7 +105,7 @@ class Forwarder:
 
         try:
             async with watch.over(self.backends.send(backend, watch.call, content)) as response:
-                failed = not response.is_success
+                attempt.accepted, failed = response.is_success, not response.is_success
                 if not failed and "text/event-stream" in response.headers.get("content-type", ""):
                     if not miss.checks:
                         # The second header asks nginx not to buffer.

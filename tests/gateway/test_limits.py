@@ -207,6 +207,23 @@ async def test_hanging_up_is_charged_at_the_estimate(buy, provider, gate):
     await eventually(spent)
 
 
+@configured(limits={"budget": 2}, proxy={"deadline": 1})
+async def test_the_deadline_is_free_only_if_the_backend_had_not_begun(buy, provider, gate):
+    checked = {"tools": True, "checks": {"required": [DOLLAR]}}
+
+    async def status(**options):
+        return (await refusal(buy(cache=checked, **options)))[0]
+
+    async def spent():
+        return "is spent" in (await refusal(buy(cache=checked)))[2]
+
+    assert await status() == 504
+    await until(lambda: provider.calls[0].hung_up)
+    assert await status(stream=True) == 504
+    await eventually(spent)
+    assert len(provider.calls) == 2
+
+
 @configured(limits={"budget": 100})
 async def test_a_budget_needs_a_price(chat, sdk_for):
     status, _, message = await refusal(chat.ask(STORED, model="home-made"))
