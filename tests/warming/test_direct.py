@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.gateway.provider import until
 from tests.support import PARAPHRASE, STORED, STORED_ZH, eventually, post
 from tests.warming.samples import QUESTIONS, cached, request, requests, revise
 
@@ -120,6 +121,29 @@ async def test_a_revision_during_the_run_stops_the_lines_that_wait(warm, provide
     gate.set()
     assert (await running).counts == {"stale": 3, "stored": 1}
     assert len(provider.calls) == 2
+
+
+@pytest.mark.parametrize("revised", [False, True])
+async def test_a_revision_before_a_retry_keeps_the_old_prompt_out(warm, provider, acme, revised):
+    provider.next(status=429, gate=(gate := asyncio.Event()))
+    running = asyncio.create_task(warm([request("chat", STORED, documents={"a": None})]))
+    await until(lambda: provider.calls)
+    await revise(acme, "a" if revised else "other", "2")
+    gate.set()
+    assert (await running).counts == {"stale" if revised else "stored": 1}
+    assert len(provider.calls) == (1 if revised else 2)
+
+
+async def test_resuming_does_not_ask_a_cached_line_after_a_revision(warm, provider, acme, chat):
+    cites = {"documents": {"a": None}}
+    old = request("chat", STORED, **cites)
+    assert (await warm([old])).counts == {"stored": 1}
+    provider.next(status=400)
+    assert (await warm([old, GOOD, request("chat", STORED_ZH)])).exit_code == 2
+    assert await cached(chat, STORED, **cites)
+    await revise(acme, "a", "2")
+    assert (await warm(None)).counts == {"cached": 1, "stored": 2}
+    assert await cached(chat, STORED, **cites) is None
 
 
 GOOD = {"query": STORED, "answer": "30 days"}

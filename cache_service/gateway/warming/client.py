@@ -41,6 +41,11 @@ async def for_each(items: Iterable[T], job: Callable[[T], Awaitable[None]], work
         raise failures[0]
 
 
+class _OvertakenError(Exception):
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
 class ServiceClient:
     def __init__(self, http: httpx2.AsyncClient, url: str, key: str | None) -> None:
         self.http = http
@@ -61,7 +66,18 @@ class ServiceClient:
         request, for_lookup = line.order["request"], "question" in line.order
         control = "no-cache, no-store" if for_lookup else "no-cache" if fresh else ""
         headers = {**request["headers"], "cache-control": control}
-        response = await self._post(request["url"], request["body"], headers, billed=True)
+
+        async def recheck() -> None:
+            # The proxy dates each try from its arrival, and would miss a revision in the pause.
+            if refusal := (await self.plan(line, lease)).refusal:
+                raise _OvertakenError(refusal)
+
+        try:
+            response = await self._post(
+                request["url"], request["body"], headers, billed=True, before_retry=recheck
+            )
+        except _OvertakenError as error:
+            return Outcome(error.reason)
         if not response.is_success:
             return Outcome(Fate.FAILED, error_of(response))
         if for_lookup:
@@ -96,7 +112,13 @@ class ServiceClient:
             raise SetupError(f"{self._url} is not a cache-service. Check --url.") from None
 
     async def _post(
-        self, path: str, body: Json, headers: Mapping[str, str], *, billed: bool
+        self,
+        path: str,
+        body: Json,
+        headers: Mapping[str, str],
+        *,
+        billed: bool,
+        before_retry: Callable[[], Awaitable[None]] | None = None,
     ) -> httpx2.Response:
         """A call that may have been billed is repeated only if its reply says that it failed."""
         sent = {**headers, **self._key, "content-type": "application/json"}
@@ -124,6 +146,8 @@ class ServiceClient:
                 if tries == _TRIES or futile or not is_passing(response.status_code):
                     return response
             await asyncio.sleep(pause)
+            if before_retry is not None:
+                await before_retry()
 
 
 @asynccontextmanager

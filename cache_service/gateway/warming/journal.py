@@ -4,13 +4,13 @@ It holds hashes, leases and the providers' ids and error messages, and no questi
 """
 
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from cache_service.core.errors import SetupError
-from cache_service.gateway.warming.outcomes import Outcome
+from cache_service.gateway.warming.outcomes import Fate, Outcome
 
 _FORMAT = 1
 _SCHEMA = f"""
@@ -67,11 +67,12 @@ class Journal:
         elif owner[0] != tenant:
             raise SetupError(f"{self.path} is a run of the tenant {owner[0]!r}. Use its key.")
 
-    def enrol(self, leases: Mapping[str, str]) -> None:
-        """Lines that are known keep the leases that they have."""
+    def enrol(self, leases: Mapping[str, str], cached: Container[str]) -> None:
+        """Lines that are known keep the leases that they have. The `cached` ones are settled."""
+        rows = [(n, lease, Fate.CACHED if n in cached else None) for n, lease in leases.items()]
         with self._db:
-            sql = "INSERT OR IGNORE INTO lines (id, lease) VALUES (?, ?)"
-            self._db.executemany(sql, leases.items())
+            sql = "INSERT OR IGNORE INTO lines (id, lease, outcome) VALUES (?, ?, ?)"
+            self._db.executemany(sql, rows)
 
     def progress(self, line: str) -> Progress | None:
         sql = "SELECT lease, tries, batch, outcome, detail FROM lines WHERE id = ?"
@@ -136,8 +137,8 @@ def open_journal(path: Path) -> Iterator[Journal]:
             try:
                 yield journal
             finally:
-                paid = "SELECT 1 FROM lines WHERE tries OR outcome IS NOT NULL"
-                if journal.is_over or not db.execute(paid).fetchone():
+                paid = "SELECT 1 FROM lines WHERE tries OR outcome != ?"
+                if journal.is_over or not db.execute(paid, (Fate.CACHED,)).fetchone():
                     db.close()
                     path.unlink()
     except sqlite3.Error as error:

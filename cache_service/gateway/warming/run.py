@@ -52,7 +52,9 @@ class Run:
             asked[kind_of(self._lines[name], self._plans[name])].append(name)
         self._estimate(len(ready), asked)
         if not self._options.dry_run:
-            self._journal.enrol({name: self._plans[name].lease for name in due})
+            # Or a cached line could come back on resuming, with its old prompt and a new lease.
+            cached = {name for name, why in self._skipped.items() if why.name == Fate.CACHED}
+            self._journal.enrol({name: self._plans[name].lease for name in (*due, *cached)}, cached)
             await self._fill(ready, asked)
             self._journal.is_over = True
         return [
@@ -149,7 +151,7 @@ class Run:
                     f"{outcome.detail and ': '}{outcome.detail}. No other like it was sent."
                 )
             self._journal.finish(name, outcome)
-            if sent:
+            if outcome.name == Reason.STORED:
                 self._say(f"The trial request ({line.where}) was answered.")
                 return
 
