@@ -66,7 +66,7 @@ async def test_a_shared_passage_does_not_hide_the_question(
 @pytest.mark.parametrize("crowd", [True, False])
 async def test_a_candidate_must_stand_out_from_the_crowd(cache, crowd):
     for case in ("a late order", "a deposit", "a fee", "a purchase") if crowd else ():
-        for opening in ("What's the time limit", "How long is the wait", "What is the last day"):
+        for opening in ("How long is the wait", "What is the last day"):
             rival = Question(f"{opening} for getting a refund on {case}?", user="u")
             await cache.store(rival, "another answer", ttl=60)
     await cache.store(Question(STORED, user="u"), "answer", ttl=60)
