@@ -1,10 +1,12 @@
 """Two replicas that share an index, under load, while that index fails."""
 
+from functools import partial
+
 import pytest
 
 from tests.scale.rig import Canary, running, time_until_hit, under_load
 from tests.storage.servers import QdrantStandIn, unique
-from tests.support import PARAPHRASE, STORED
+from tests.support import PARAPHRASE, STORED, eventually
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +31,10 @@ async def total(replicas, metric, **labels):
     return sum([await replica.metric(metric, **labels) for replica in replicas])
 
 
+async def blames_qdrant(replica):
+    return "Qdrant" in await replica.reports("index")
+
+
 async def test_an_unreachable_index_costs_only_semantic_hits(replicas, qdrant):
     context = unique()
     async with under_load(replicas) as load:
@@ -37,7 +43,8 @@ async def test_an_unreachable_index_costs_only_semantic_hits(replicas, qdrant):
         qdrant.reachable = False
         await load.sees("exact", "unavailable")
         for replica in replicas:
-            assert "Qdrant" in await replica.reports("index")
+            # A failed search marks the index at once; the next repair finds out why.
+            await eventually(partial(blames_qdrant, replica))
         assert (await replicas[0].post("store", query=STORED, context=context, answer=1))["stored"]
         qdrant.reachable = True
         await time_until_hit(replicas[1], query=PARAPHRASE, context=context)
