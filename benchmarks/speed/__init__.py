@@ -1,0 +1,1 @@
+"""`make bench`: the service beside its baselines, over real HTTP. See docs/performance.md."""

@@ -1,0 +1,51 @@
+"""Runs the parts named, or all of them, and prints the tables."""
+
+import argparse
+import gc
+import platform
+import tempfile
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.speed import lookups, proxy, quality, size
+from benchmarks.speed.report import Run
+from cache_service.matching.runtime import usable_cores
+
+PARTS = {
+    "hits": lookups.hits,
+    "first-time": lookups.first_time,
+    "proxy": proxy.proxy,
+    "size": size.size,
+    "churn": size.churn,
+    "quality": quality.quality,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="environments")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="tables and plot")
+    parser.add_argument("--seconds", type=float, default=3, help="of each warm round")
+    parser.add_argument("--entries", type=int, default=100_000, help="in the large cache")
+    parser.add_argument("--churn", type=int, default=5_000, help="the size limit to churn")
+    options = vars(parser.parse_args())
+    parts = options.pop("parts") or list(PARTS)
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}; choose from {', '.join(PARTS)}")
+    # A collection in the client would be charged to the server.
+    gc.disable()
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Run(scratch=Path(scratch), **options)
+        run.out.mkdir(parents=True, exist_ok=True)
+        run.note(
+            f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}."
+        )
+        for part in parts:
+            uvloop.run(PARTS[part](run))
+    (run.out / "results.md").write_text(run.markdown() + "\n")
+    print(f"\n{run.markdown()}\n\nThis is also in {run.out / 'results.md'}.")
+
+
+main()

@@ -1,0 +1,66 @@
+"""Served paraphrases against false hits, for the service and for the peers' defaults."""
+
+from contextlib import closing
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.speed import questions, servers
+from benchmarks.speed.report import Run
+from cache_service.matching.prepared import DEFAULT_EMBEDDER
+from cache_service.settings.root import Settings
+from cache_service.tuning.bench import Bench
+from cache_service.tuning.scoring import score_pairs
+
+_SAME_RATES = (0.01, 0.02, 0.05)
+
+
+async def quality(run: Run) -> None:
+    pairs = questions.pairs()
+    with closing(Bench(Settings(storage={"data_dir": run.scratch / "quality"}))) as bench:
+        scores = [scored.score for scored in await score_pairs(bench, pairs)]
+        served = {"cache-service": [score.served(bench.in_force()) for score in scores]}
+    asked = {"embedder": DEFAULT_EMBEDDER, "pairs": [(pair.a, pair.b) for pair in pairs]}
+    served |= servers.library(run.scratch / "quality", run.peers, "served_by_default", **asked)
+
+    same = np.array([pair.same for pair in pairs])
+    points = {}
+    for name, hits in served.items():
+        wrong, right = points[name] = np.mean(hits, where=~same), np.mean(hits, where=same)
+        run.note(f"{name} by default serves {right:.1%} of paraphrases and {wrong:.1%} of traps.")
+    levels = np.array([score.level for score in scores])
+    groups = np.array([pair.lang if pair.lang in ("en", "zh") else "other" for pair in pairs])
+    for group in ("en", "zh", "other"):
+        wrong, right = _curve(levels[groups == group], same[groups == group])
+        rates = " / ".join(f"{right[wrong <= rate].max():.1%}" for rate in _SAME_RATES)
+        run.note(f"Served in {group} at 1% / 2% / 5% false hits: {rates}.")
+    cosines = np.array([score.cosine_level for score in scores])
+    _plot(run, _curve(levels, same), _curve(cosines, same), points)
+
+
+def _curve(levels: np.ndarray, same: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of traps and of paraphrases served, at each threshold."""
+    served = levels >= np.unique([*levels[np.isfinite(levels)], np.inf])[:, None]
+    return served[:, ~same].mean(1), served[:, same].mean(1)
+
+
+def _plot(run: Run, judged: tuple, cosine: tuple, points: dict[str, tuple[float, float]]) -> None:
+    figure = Figure(figsize=(7, 4.4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*np.multiply(judged, 100), color="C0", label="cache-service, at every threshold")
+    axes.plot(*np.multiply(cosine, 100), "--", color="C1", label="Cosine alone, at every threshold")
+    for name, (wrong, right) in points.items():
+        at, left = (100 * wrong, 100 * right), wrong > 0.5
+        axes.plot(*at, "o", color="C0" if name == "cache-service" else "C1")
+        axes.annotate(
+            f"{name} by default\n{right:.1%} served, {wrong:.1%} false",
+            at,
+            xytext=(-8, 2) if left else (8, -22),
+            textcoords="offset points",
+            ha="right" if left else "left",
+        )
+    axes.set(xlim=(-1, 100), ylim=(0, 101))
+    axes.set(xlabel="False hits, % of traps", ylabel="Paraphrases served, %")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    figure.savefig(run.out / "served.png", dpi=110)
