@@ -4,11 +4,12 @@ No span holds a question, an answer, a user or an error's message, which could q
 """
 
 from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
 from time import perf_counter
-from typing import Literal
+from typing import Any, Literal
 
-from opentelemetry.trace import INVALID_SPAN, Span, StatusCode, Tracer, use_span
+from opentelemetry.trace import Span, StatusCode, Tracer, use_span
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from cache_service.core.question import Question
@@ -57,37 +58,54 @@ class Metrics:
             account = account if nanodollars >= 0 else f"{account}_extra"
             self.proxy_dollars.labels(tenant, account).inc(abs(nanodollars) / NANO)
 
-    @contextmanager
-    def span(self, name: str) -> Iterator[Span]:
-        if self.tracer is None:
-            yield INVALID_SPAN
-            return
-        with current(self.tracer.start_span(name)) as span:
-            yield span
-
-    @contextmanager
-    def stage(self, tenant: str, stage: Stage) -> Iterator[None]:
+    def stage(self, tenant: str, stage: Stage) -> "_Timed":
         """Time a stage, with its wait for a model. One that fails is timed too."""
-        began = perf_counter()
-        try:
-            with self.span(f"cache.{stage}"):
-                yield
-        finally:
-            self.stage_seconds.labels(tenant, stage).observe(perf_counter() - began)
+        span = current(self.tracer.start_span(f"cache.{stage}")) if self.tracer else None
+        return _Timed(series(self.stage_seconds, tenant, stage), span)
 
     async def watch(self, question: Question, lookup: Awaitable[LookupResult]) -> LookupResult:
         """Count, time and trace a lookup."""
         if isinstance(question, Trial):
             return await lookup
         began, tenant = perf_counter(), question.tenant
-        with self.span("cache.lookup") as span:
+        if self.tracer is None:
             result = await lookup
-            if span.is_recording():
+        else:
+            with current(self.tracer.start_span("cache.lookup")) as span:
+                result = await lookup
                 _describe(span, tenant, result)
-        self.lookups.labels(tenant, result.reason).inc()
-        self.lookup_seconds.labels(tenant, result.reason).observe(perf_counter() - began)
-        note(tenant=tenant, reason=result.reason.value, question=question.query)
+        self.count(question, result, perf_counter() - began)
         return result
+
+    def count(self, question: Question, result: LookupResult, seconds: float) -> None:
+        tenant, reason = question.tenant, str(result.reason)
+        series(self.lookups, tenant, reason).inc()
+        series(self.lookup_seconds, tenant, reason).observe(seconds)
+        note(tenant=tenant, reason=reason, question=question.query)
+
+
+@lru_cache(maxsize=4_096)
+def series(metric: Any, *labels: object) -> Any:
+    """`metric.labels`, without its checks and its lock, for the paths that every hit takes."""
+    return metric.labels(*labels)
+
+
+class _Timed:
+    """A class, because a generator would cost more than some of the stages that it times."""
+
+    __slots__ = ("_began", "_seconds", "_span")
+
+    def __init__(self, seconds: Histogram, span: AbstractContextManager[Span] | None) -> None:
+        self._seconds, self._span, self._began = seconds, span, perf_counter()
+
+    def __enter__(self) -> None:
+        if self._span:
+            self._span.__enter__()
+
+    def __exit__(self, *failure: Any) -> None:
+        self._seconds.observe(perf_counter() - self._began)
+        if self._span:
+            self._span.__exit__(*failure)
 
 
 def mark_failed(span: Span, kind: str) -> None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from cache_service.core.entries import Entry, Snapshot, refusal
 from cache_service.core.errors import UnavailableError
 from cache_service.core.feedback import pair_of
-from cache_service.core.question import Key, Question
+from cache_service.core.question import Key, Question, digest
 from cache_service.core.reasons import Reason
 from cache_service.core.results import Candidate, Match
 from cache_service.matching.guards import veto
-from cache_service.matching.matcher import Matcher, similarity
+from cache_service.matching.matcher import Matcher, Precedent, similarity
+from cache_service.matching.promise import is_promising
 from cache_service.metrics import Metrics
 from cache_service.storage.ports import Index, Ledger
 
@@ -62,6 +63,23 @@ def find_exact(question: Question, key: Key, snapshot: Snapshot, now: float) -> 
     return Finding([chosen], (entry, Match("exact", entry.query, 1.0, 1.0)))
 
 
+def follow(
+    precedent: Precedent, question: Question, key: Key, snapshot: Snapshot, now: float
+) -> tuple[Entry, Match] | None:
+    """The same match again, if it passes the checks that a first match gets after the judge."""
+    for entry in snapshot.entries:
+        if entry.id == precedent.entry_id:
+            if snapshot.reported or refusal(entry, key, question.documents, snapshot, now):
+                break
+            return entry, Match("semantic", entry.query, precedent.similarity, precedent.confidence)
+    return None
+
+
+def _is_remote(cosine: float, entry: Entry, neighbours: Iterable[Neighbour], query: str) -> bool:
+    others = (near for near, other, reason in neighbours if other is not entry and reason is None)
+    return not is_promising(entry.query, query, cosine, cosine - next(others, MIN_SIMILARITY))
+
+
 def _crowded(cosine: float, neighbours: Iterable[Neighbour], query: str, language: str) -> bool:
     """Whether too many stored questions are about as near as a candidate with this cosine.
 
@@ -91,13 +109,15 @@ class SemanticSearch:
         """Serve the nearest stored question that passes every check."""
         seen: list[Candidate] = []
         hit = None
-        budget = self.judged
+        budget, terms = self.judged, self._terms(question, key, threshold)
         with self.metrics.stage(question.tenant, "search"):
             neighbours = await self._neighbours(question, key, vector)
         for cosine, entry, reason in neighbours:
             candidate = _candidate(entry, reason or Reason.NOT_JUDGED, cosine)
             is_open = reason is None and budget and hit is None
-            if is_open and _crowded(cosine, neighbours, question.query, key.audience.language):
+            if is_open and _is_remote(cosine, entry, neighbours, question.query):
+                candidate, budget = replace(candidate, reason=Reason.NO_CANDIDATE), budget - 1
+            elif is_open and _crowded(cosine, neighbours, question.query, key.audience.language):
                 # Those further off are no less crowded.
                 candidate, budget = replace(candidate, reason=Reason.AMBIGUOUS), 0
             elif is_open:
@@ -111,7 +131,27 @@ class SemanticSearch:
                         hit = entry, Match("semantic", entry.query, cosine, verdict.confidence)
                 candidate = replace(candidate, reason=reason, confidence=verdict.confidence)
             seen.append(candidate)
+        if hit is not None:
+            entry, match = hit
+            self.matcher.precedents[question.tenant, question.user, key.question] = Precedent(
+                terms,
+                entry.key.question,
+                entry.id,
+                pair_of(entry.query, question.query),
+                match.similarity,
+                match.confidence,
+            )
         return Finding(seen, hit)
+
+    def precedent(self, question: Question, key: Key, threshold: float) -> Precedent | None:
+        """The last search's match, if a new search would begin from the same facts."""
+        known = self.matcher.precedents.get((question.tenant, question.user, key.question))
+        return known if known and known.terms == self._terms(question, key, threshold) else None
+
+    def _terms(self, question: Question, key: Key, threshold: float) -> tuple[object, ...]:
+        """A new neighbour may be nearer than the match, or crowd it."""
+        documents = None if question.documents is None else dict(question.documents)
+        return digest(question.query, documents), threshold, self.index.edition(key.partition)
 
     async def _neighbours(self, question: Question, key: Key, vector: bytes) -> list[Neighbour]:
         """The index only names questions; their entries and scores come from the ledger."""

@@ -45,7 +45,6 @@ class Upkeep:
     ) -> None:
         self._stale = stale
         self._ledger = ledger
-        self._index = index
         self._matcher = matcher
         self._policies = policies
         self._metrics = metrics
@@ -179,9 +178,10 @@ class Upkeep:
         self._matcher.forget_each(tenant, lambda user: Purge(user=user).tags <= tags)
 
     async def save_hits(self) -> None:
-        while self._hits:
-            tenant, hits = self._hits.popitem()
-            await self._ledger.record_hits(tenant, hits, self._clock())
+        """One pass. Hits keep coming during each write, and to chase them would never end."""
+        for tenant in list(self._hits):
+            if hits := self._hits.pop(tenant, None):
+                await self._ledger.record_hits(tenant, hits, self._clock())
 
     async def save_reviews(self) -> None:
         """Those that the ledger cannot take are dropped, so no question lingers in memory."""
@@ -194,7 +194,6 @@ class Upkeep:
         """Reclaim dead entries, in small batches so that other writes get their turn."""
         while await self._ledger.sweep(self._clock(), _SWEEP_BATCH, self._stale):
             await self.follower.repair()
-        await self._index.tidy()
 
     async def renew_vectors(self) -> bool:
         """Embed anew a batch of entries from another embedder. Returns whether there were any."""

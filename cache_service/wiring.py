@@ -21,12 +21,13 @@ from cache_service.matching.matcher import Matcher
 from cache_service.matching.models import Embedder, Judge
 from cache_service.matching.policy import Policies
 from cache_service.matching.prepared import SHIPPED_ADAPTER, Manifest, Prepared, prepare
+from cache_service.matching.runtime import choose_device, usable_cores
 from cache_service.metrics import Metrics
 from cache_service.search import SemanticSearch
 from cache_service.settings.models import ModelSettings
 from cache_service.settings.root import Settings, load_settings
 from cache_service.settings.storage import StorageSettings
-from cache_service.storage.edge import EdgeIndex
+from cache_service.storage.memory import MemoryIndex
 from cache_service.storage.ports import Index, Ledger
 from cache_service.storage.sqlite import SqliteLedger
 from cache_service.upkeep import Upkeep
@@ -55,17 +56,19 @@ class Service:
 
 
 def prepare_models(settings: ModelSettings) -> tuple[Prepared, Prepared]:
+    device, adapter = choose_device(settings.device), settings.adapter or SHIPPED_ADAPTER
     return (
-        prepare("embedder", settings.embedder, settings.cache_dir),
-        prepare("judge", settings.judge, settings.cache_dir, settings.adapter or SHIPPED_ADAPTER),
+        prepare("embedder", settings.embedder, settings.cache_dir, device=device),
+        prepare("judge", settings.judge, settings.cache_dir, adapter, device),
     )
 
 
 def load_models(settings: ModelSettings) -> Models:
     prepared_embedder, prepared_judge = prepare_models(settings)
+    threads = settings.threads or usable_cores()
     with ThreadPoolExecutor() as pool:
-        judge = pool.submit(Judge, prepared_judge, settings.threads)
-        embedder = pool.submit(Embedder, prepared_embedder, settings.threads)
+        judge = pool.submit(Judge, prepared_judge, threads)
+        embedder = pool.submit(Embedder, prepared_embedder, threads)
         models = Models(embedder.result(), judge.result())
     # Readiness does not wait for this; a question that needs it first does.
     threading.Thread(target=load_detector, name="detector").start()
@@ -129,7 +132,7 @@ def open_ledger(settings: Settings) -> Ledger:
 
 def _open_index(storage: StorageSettings, folder: Path, embedder: Manifest) -> Index:
     if storage.qdrant_url is None:
-        return EdgeIndex(folder / "index", embedder.identity, embedder.width)
+        return MemoryIndex(folder / "index", embedder.identity, embedder.width)
     from qdrant_client import AsyncQdrantClient
 
     from cache_service.storage.qdrant import SETUP_TIMEOUT, QdrantIndex

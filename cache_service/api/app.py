@@ -23,6 +23,8 @@ from cache_service.api import (
 from cache_service.api.auth import Keyring
 from cache_service.api.console import router as console_router
 from cache_service.api.observe import Observed
+from cache_service.api.repeats import Repeats
+from cache_service.api.shortcut import Shortcut
 from cache_service.console.recorder import Recorder
 from cache_service.gateway.proxy import Gateway
 from cache_service.wiring import Service
@@ -43,7 +45,9 @@ class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
         """Outside the handler of last resort, so that a 500 has its request id too."""
         service: Service = self.state.service
-        return Observed(super().build_middleware_stack(), service.metrics, service.settings.logs)
+        routes = [*entries.router.routes, *proxy.router.routes]
+        stack = Shortcut(super().build_middleware_stack(), self, routes)
+        return Observed(stack, service.metrics, service.settings.logs)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -73,6 +77,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.state.gateway = gateway
     app.state.recorder = recorder
+    app.state.repeats = Repeats(service)
     app.state.keyring = Keyring(service.settings)
     problems.install(app, service.upkeep.note_fault)
     for module in (entries, revisions, documents, feedback, langcache, proxy, stats, health):

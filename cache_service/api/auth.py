@@ -3,8 +3,8 @@
 import hashlib
 import ipaddress
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import get_args
 from urllib.parse import urlsplit
 
@@ -65,12 +65,14 @@ class Keyring:
             _refuse_other_sites(request)
             return Caller(DEFAULT_TENANT)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        offered = [token.strip()] if scheme.lower() == "bearer" else []
-        offered += [request.headers[name] for name in _KEY_HEADERS if name in request.headers]
-        offered += [url_key] if url_key else []
-        caller = self._callers.get(_fingerprint(offered[0])) if offered else None
+        if scheme.lower() == "bearer":
+            offered: str | None = token.strip()
+        else:
+            named = (request.headers[name] for name in _KEY_HEADERS if name in request.headers)
+            offered = next(named, url_key or None)
+        caller = None if offered is None else self._callers.get(_fingerprint(offered))
         if caller is None:
-            cause = "The API key is not valid." if offered else "An API key is required."
+            cause = "An API key is required." if offered is None else "The API key is not valid."
             raise HTTPException(
                 401, f"{cause} Send Authorization: Bearer <key>.", {"WWW-Authenticate": "Bearer"}
             )
@@ -85,10 +87,16 @@ def _refuse_other_sites(request: Request) -> None:
     A page shows itself by its Origin or, if it has pointed its own name at loopback, by the Host.
     """
     for header, prefix in (("Origin", ""), ("Host", "//")):
-        with suppress(ValueError):
-            value = request.headers.get(header)
-            if value is None or is_loopback(urlsplit(prefix + value).hostname or ""):
-                continue
-        raise HTTPException(
-            403, f"{header}: is not loopback, which needs a tenant with an API key."
-        )
+        value = request.headers.get(header)
+        if value is not None and not _is_local(prefix + value):
+            raise HTTPException(
+                403, f"{header}: is not loopback, which needs a tenant with an API key."
+            )
+
+
+@lru_cache(maxsize=16)
+def _is_local(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False

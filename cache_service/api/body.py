@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
-from starlette.requests import ClientDisconnect
 
 from cache_service.api.problems import invalid
 from cache_service.core.limits import MAX_DEPTH
@@ -15,18 +14,15 @@ M = TypeVar("M", bound=BaseModel)
 
 async def read_body(request: Request, limit: int) -> bytes:
     """The raw body. One that is too large is refused before the rest of it is read."""
-    too_large = HTTPException(413, f"The body is larger than the limit of {limit} bytes.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "The connection closed before the body was complete.") from None
-    return bytes(body)
+    size, body = int(request.headers.get("content-length", 0)), bytearray()
+    while size <= limit and len(body) <= limit:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise HTTPException(400, "The connection closed before the body was complete.")
+        body += message.get("body", b"")
+        if not message.get("more_body") and len(body) <= limit:
+            return bytes(body)
+    raise HTTPException(413, f"The body is larger than the limit of {limit} bytes.")
 
 
 def parse_json(body: bytes) -> Any:

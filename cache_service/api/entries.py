@@ -4,8 +4,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic_core import to_json
 
 from cache_service.api.auth import Caller
-from cache_service.api.body import described
+from cache_service.api.body import described, parse, read_body
 from cache_service.api.problems import documented
+from cache_service.api.repeats import Moment, Repeats
 from cache_service.api.schemas import (
     LookupBody,
     LookupReply,
@@ -17,6 +18,7 @@ from cache_service.api.schemas import (
 from cache_service.api.state import body_of, caller_of, service_of
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
+from cache_service.wiring import Service
 
 router = APIRouter(prefix="/v1", tags=["Entries"], responses=documented(401, 403, 422, 503))
 WITH_BODY = documented(400, 413)
@@ -27,24 +29,41 @@ WITH_BODY = documented(400, 413)
 )
 async def lookup(request: Request) -> Response:
     """Find a stored answer to a question. A miss says why, and carries a lease for the store."""
+    state = request.app.state
+    service: Service = state.service
+    repeats: Repeats = state.repeats
     caller = caller_of(request, "lookup")
-    body = await body_of(request, LookupBody)
+    raw = await read_body(request, service.settings.server.max_body_bytes)
+    found = repeats.find(caller, raw)
+    if not isinstance(found, Moment):
+        return _with_age(*found)
+    body = parse(LookupBody, raw)
     caller.require_scope(body.scope)
-    result = await service_of(request).cache.lookup(
-        body.question(caller.tenant), min_confidence=body.min_confidence or 0.0
-    )
-    return Response(_render(result, explain=body.explain), media_type="application/json")
+    question = body.question(caller.tenant)
+    look_up = service.cache.lookup if body.explain else service.cache.lookup_briefly
+    result = await look_up(question, min_confidence=body.min_confidence or 0.0)
+    reply = _render(result, explain=body.explain)
+    if result.age is None:
+        return Response(reply, media_type="application/json")
+    if not body.explain:
+        repeats.keep(raw, question, result, reply, found)
+    return _with_age(reply, result.age)
 
 
 def _render(result: LookupResult, *, explain: bool) -> bytes:
+    """A hit is left open, for `_with_age` to close."""
     reply = {"hit": result.hit, "reason": result.reason, "language": result.language}
     explanation = {"threshold": result.threshold, "candidates": result.candidates}
     extra = explanation if explain else {}
     if result.answer_json is None:
         return to_json({**reply, "lease": result.lease, **extra})
-    found = {"entry_id": result.entry_id, "age": round(result.age or 0, 3), "match": result.match}
+    found = {"entry_id": result.entry_id, "match": result.match}
     # The answer is already JSON, and goes out as the bytes that were stored.
-    return to_json({**reply, **found, **extra})[:-1] + b',"answer":' + result.answer_json + b"}"
+    return to_json({**reply, **found, **extra})[:-1] + b',"answer":' + result.answer_json
+
+
+def _with_age(hit: bytes, age: float) -> Response:
+    return Response(b'%b,"age":%.3f}' % (hit, age), media_type="application/json")
 
 
 @router.post("/store", responses=WITH_BODY, openapi_extra=described(StoreBody))

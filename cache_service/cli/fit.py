@@ -49,4 +49,4 @@ def personal(out: Out, config: Config = None) -> None:
         _check_folder(out)
         models = load_settings(config).models
         prepared = prepare("embedder", models.embedder, models.cache_dir)
-        fit_personal(Embedder(prepared, models.threads), out)
+        fit_personal(Embedder(prepared), out)

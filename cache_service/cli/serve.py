@@ -1,5 +1,6 @@
 """`serve` and `prepare`."""
 
+import gc
 import logging
 import signal
 import socket
@@ -79,6 +80,8 @@ async def _run(settings: "Settings", listener: socket.socket, tracer: "Tracer | 
         options = uvicorn.Config(
             create_app(service), log_config=None, access_log=False, lifespan="on"
         )
+        # What is loaded by now stays for good, and a full collection of it would stall requests.
+        gc.freeze()
         # Uvicorn raises the signal again once it has drained, which would skip closing the stores.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, lambda *_: None)

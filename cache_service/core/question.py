@@ -9,12 +9,12 @@ from cache_service.core import limits
 from cache_service.core.text import normalise
 
 DEFAULT_TENANT = "default"
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def digest(*parts: object) -> str:
     """A stable 128-bit hash of JSON values. Key order is ignored; field boundaries are not."""
-    canonical = json.dumps(parts, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+    return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)

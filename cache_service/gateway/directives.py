@@ -28,6 +28,10 @@ class Directives:
     max_age: float = float("inf")
     min_fresh: float = 0
 
+    @property
+    def accept_any(self) -> bool:
+        return not self.no_cache and not self.min_fresh and self.max_age == float("inf")
+
     def accept(self, hit: LookupResult) -> bool:
         return (hit.age or 0) <= self.max_age and (hit.ttl or 0) >= self.min_fresh
 

@@ -6,24 +6,35 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import genai_prices
+from cachetools import LRUCache
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice
 
+from cache_service.core.question import digest
 from cache_service.gateway.backends import Backend
 from cache_service.gateway.report import NANO
 from cache_service.gateway.usage import Usage
 from cache_service.settings.backends import PriceSettings
 
 _PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "google"}
+_REMEMBERED = 4_096
 _US_ONLY = Decimal("1.1")
 
 
 class Prices:
     def __init__(self, overrides: Mapping[str, PriceSettings]) -> None:
         self._overrides = {name: _as_rates(price) for name, price in overrides.items()}
+        self._known = LRUCache[tuple[Usage, str, str, float], int | None](_REMEMBERED)
 
     def cost(self, usage: Usage, backend: Backend, model: str, now: float) -> int | None:
         """`model` is the one asked for. The reply may name the release behind that alias."""
+        # Pricing takes longer than the rest of a hit. Listed prices change only on the minute.
+        key = usage, backend.name, digest(model), now // 60
+        if key not in self._known:
+            self._known[key] = self._cost(usage, backend, model, now)
+        return self._known[key]
+
+    def _cost(self, usage: Usage, backend: Backend, model: str, now: float) -> int | None:
         rates = self._rates([usage.model or model, model], usage.tier, backend, now)
         if rates is None:
             return None

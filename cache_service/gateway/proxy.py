@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -157,7 +157,10 @@ class Gateway:
         deadline, flight = leg.journey.deadline, None
         try:
             async with asyncio.timeout_at(None if deadline == math.inf else deadline):
-                flight = await self._take_off(leg)
+                begun = await self._take_off(leg)
+                if isinstance(begun, Reply):
+                    return begun
+                flight = begun
                 aboard.enter_context(flight.boarded())
                 return await flight.reply()
         except ProxyError as error:
@@ -204,7 +207,8 @@ class Gateway:
             return reservation
         return replace(reservation, lease=VOID_LEASE, flight=None)
 
-    async def _take_off(self, leg: Leg) -> Flight:
+    async def _take_off(self, leg: Leg) -> Flight | Reply:
+        """An exact hit is answered on the spot, from the reservation's own read."""
         call, question = leg.call, self._question(leg)
         if isinstance(question, Reason):
             miss = Miss(call, leg.backend, question)
@@ -215,6 +219,13 @@ class Gateway:
         if reservation is None:
             miss = Miss(call, leg.backend, Reason.UNAVAILABLE)
             return self._flights.start(None, partial(self._forward, leg, miss))
+
+        if reservation.answered and not leg.is_fallback and call.directives.accept_any:
+            found = await self._cache.lookup_briefly(
+                question, min_confidence=call.options.min_confidence, just_read=reservation.snapshot
+            )
+            if found.hit:
+                return self._replay(leg, found, collapsed=False)
 
         # Identical requests gather before the lookup, so that they run the models once too.
         wants, leads, ending = call.directives, None, None
@@ -242,7 +253,10 @@ class Gateway:
                 found = await stack.enter_async_context(claim)
                 if found and await self._look_up(ticket, flight, collapsed=True) is None:
                     return
-            miss = Miss(call, ticket.backend, reason, partial(self._store, ticket))
+            # The lookup may not have needed the embedding, and the backend's time is free to use.
+            reading = asyncio.create_task(self._cache.read_ahead(ticket.question))
+            stack.callback(reading.cancel)
+            miss = Miss(call, ticket.backend, reason, partial(self._store, ticket, reading))
             await self._forward(ticket.leg, miss, flight)
 
     @asynccontextmanager
@@ -270,7 +284,7 @@ class Gateway:
         call = ticket.call
         if call.directives.no_cache:
             return Reason.CACHE_CONTROL
-        found = await self._cache.lookup(
+        found = await self._cache.lookup_briefly(
             ticket.question, min_confidence=call.options.min_confidence
         )
         if not found.hit:
@@ -301,9 +315,10 @@ class Gateway:
             raise RefusalError(504, message, {"x-should-retry": "false"})
         await self._dispatcher.dispatch(leg, miss, flight)
 
-    async def _store(self, ticket: _Ticket, answer: Json) -> StoreResult:
+    async def _store(self, ticket: _Ticket, reading: Awaitable[None], answer: Json) -> StoreResult:
         """The lease dates from the request's arrival, as do the documents in its prompt."""
         options = ticket.call.options
+        await reading
         with self._upkeep.tolerating_faults():
             return await self._cache.store(
                 ticket.question,

@@ -12,6 +12,8 @@ from cache_service.gateway.checks import Checks
 from cache_service.gateway.wire import encode, without
 from cache_service.settings.limits import RouteSettings, validator_of
 
+_NO_ROUTE = RouteSettings()
+
 
 @dataclass(slots=True)
 class Journey:
@@ -75,7 +77,7 @@ class Routes:
 
     def legs(self, call: Call, deadline: float) -> list[Leg]:
         name = matching(self._routes, call.model)
-        route = RouteSettings() if name is None else self._routes[name]
+        route = _NO_ROUTE if name is None else self._routes[name]
         checks = Checks(
             required=(*route.required, *call.options.checks.required),
             forbidden=(*route.forbidden, *call.options.checks.forbidden),

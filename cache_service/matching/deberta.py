@@ -51,11 +51,11 @@ class ShortDeberta(nn.Module):
             ]
 
     def _project(self, attention: Any, distances: Tensor) -> tuple[Tensor, Tensor]:
-        """Distances as queries and as keys, each shaped (heads, head size, distances)."""
+        """Distances as queries and as keys, each shaped (heads, distances, head size)."""
         shape = (distances.shape[0], self.heads, -1)
         return (
-            attention.query_proj(distances).view(shape).permute(1, 2, 0).contiguous(),
-            attention.key_proj(distances).view(shape).permute(1, 2, 0).contiguous(),
+            attention.query_proj(distances).view(shape).transpose(0, 1).contiguous(),
+            attention.key_proj(distances).view(shape).transpose(0, 1).contiguous(),
         )
 
     def _split(self, states: Tensor) -> Tensor:
@@ -68,14 +68,13 @@ class ShortDeberta(nn.Module):
         positions = torch.arange(length)
         distance = positions[:, None] - positions[None, :] + (length - 1)
         distance = distance.expand(batch, self.heads, length, length)
-        reverse = distance.transpose(2, 3)
         padding = (1.0 - attention_mask[:, None, None, :].to(hidden.dtype)) * -1e4
 
         layers = self.model.deberta.encoder.layer
         for depth, layer in enumerate(layers):
             attention = layer.attention.self
             if self.folded:
-                as_query, as_key = (table[:, :, near] for table in self.folded[depth])
+                as_query, as_key = (table[:, near] for table in self.folded[depth])
             else:
                 as_query, as_key = self._project(attention, self.distances[near])
             rows = slice(1) if depth == len(layers) - 1 else slice(None)
@@ -84,8 +83,8 @@ class ShortDeberta(nn.Module):
             value = self._split(attention.value_proj(hidden))
             scores = (
                 query @ key.transpose(2, 3)
-                + (query @ as_key).gather(3, distance[:, :, rows])
-                + (key @ as_query).gather(3, reverse[:, :, :, rows]).transpose(2, 3)
+                + (query @ as_key.transpose(1, 2)).gather(3, distance[:, :, rows])
+                + (as_query @ key.transpose(2, 3)).gather(2, distance[:, :, rows])
             )
             weights = (scores * (3 * attention.attention_head_size) ** -0.5 + padding).softmax(-1)
             mixed = (weights @ value).transpose(1, 2).flatten(2)

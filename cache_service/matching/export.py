@@ -3,13 +3,12 @@
 import hashlib
 import json
 import logging
-import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -22,8 +21,9 @@ from tqdm import tqdm
 from cache_service.core.errors import SetupError
 from cache_service.core.question import digest
 from cache_service.matching import deberta, sources
-from cache_service.matching.models import Floats, open_session, probabilities
-from cache_service.matching.prepared import SHIPPED_ADAPTER, Manifest
+from cache_service.matching.models import Floats, probabilities
+from cache_service.matching.prepared import SHIPPED_ADAPTER, Device, Manifest
+from cache_service.matching.runtime import open_session
 
 # Int8 behaves differently from one CPU to the next, so each export is compared with full
 # precision on these pairs, on the machine that makes it.
@@ -39,10 +39,35 @@ _PROBES = [
     ("¿Dónde puedo aparcar?", "¿Cuánto cuesta aparcar?"),
     ("パスワードの変更方法", "パスワードを変えるにはどうすればいいですか"),
 ]
+Inputs = dict[str, Tensor]
+
+_INPUTS = ("input_ids", "attention_mask")
 _MIN_COSINE = 0.98
 _MAX_MEAN_DRIFT = 0.03
-# The feed-forward output sees activations with large outliers, and int8 there ruins the judge.
-_KEEP_FLOAT = re.compile(r"(?<!attention)(?:/output|/output_\d+)/dense(?:_\d+)?/MatMul$")
+
+
+class _RowScaled(nn.Module):
+    """A linear layer that sees each token scaled to a peak of 1, and scales its result back.
+
+    Int8 has one scale for a whole input. A few tokens have activations hundreds of times the usual
+    size, and would otherwise round all the other tokens to zero.
+    """
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.linear = linear
+
+    def forward(self, states: Tensor) -> Tensor:
+        peak = states.abs().amax(-1, keepdim=True) + 1e-6
+        result = nn.functional.linear(states / peak, self.linear.weight) * peak
+        return result if self.linear.bias is None else result + self.linear.bias
+
+
+def _scale_rows(module: nn.Module) -> None:
+    """The outliers reach the layers that narrow: the feed-forward outputs."""
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, nn.Linear) and layer.in_features > layer.out_features:
+            module.set_submodule(name, _RowScaled(layer))
 
 
 class _Embedding(nn.Module):
@@ -68,8 +93,9 @@ class _Logits(nn.Module):
 
 def _write_onnx(
     module: nn.Module,
-    inputs: dict[str, Tensor],
+    probes: Sequence[Inputs],
     folder: Path,
+    device: Device,
     agree: Callable[[Floats, Floats], bool],
     step: Callable[[str], None],
 ) -> bool:
@@ -77,37 +103,45 @@ def _write_onnx(
     full, small = folder / "full.onnx", folder / "int8.onnx"
     step("exporting")
     with torch.no_grad():
-        expected = module.eval()(*inputs.values()).numpy()
+        expected = torch.cat([module.eval()(*probe.values()) for probe in probes]).numpy()
+        if device == "cpu":
+            _scale_rows(module)
         torch.onnx.export(
             module,
-            # Tracing another shape than the probes' shows up any size that was frozen in.
-            tuple(tensor[:2, :-1] for tensor in inputs.values()),
+            tuple(probes[0].values()),
             full,
-            input_names=list(inputs),
+            input_names=list(probes[0]),
             output_names=["output"],
-            dynamic_axes={name: {0: "batch", 1: "tokens"} for name in inputs},
+            # The probes differ in length, which shows up any size that was frozen in.
+            dynamic_axes={name: {1: "tokens"} for name in probes[0]},
             opset_version=17,
             dynamo=False,
         )
-    feed = {name: tensor.numpy() for name, tensor in inputs.items()}
+
+    def agrees(graph: Path) -> bool:
+        session = _optimise(graph, folder, device)
+        names = [tensor.name for tensor in session.get_inputs()]
+        feeds = [{name: probe[name].numpy() for name in names} for probe in probes]
+        return agree(expected, np.vstack([session.run(None, feed)[0] for feed in feeds]))
+
     nodes = onnx.load(full, load_external_data=False).graph.node
-    keep_float = [node.name for node in nodes if _KEEP_FLOAT.search(node.name)]
     step("quantising")
-    # A reduced range avoids the overflow that CPUs without VNNI suffer.
-    for reduce_range in (False, True):
+    # A reduced range avoids the overflow that CPUs without VNNI suffer. CUDA has no kernels for
+    # these int8 operators, and would hand each of them back to the CPU.
+    for reduce_range in (False, True) if device == "cpu" else ():
         quantize_dynamic(
             full,
             small,
             op_types_to_quantize=["MatMul", "Gather"],
             per_channel=True,
             reduce_range=reduce_range,
-            nodes_to_exclude=keep_float + [n.name for n in nodes if _is_positional(n)],
+            nodes_to_exclude=[node.name for node in nodes if _is_positional(node)],
         )
-        if agree(expected, _optimise(small, folder).run(None, feed)[0]):
+        if agrees(small):
             break
     else:
-        small.unlink()
-        if not agree(expected, _optimise(full, folder).run(None, feed)[0]):
+        small.unlink(missing_ok=True)
+        if not agrees(full):
             raise SetupError("This model gives other results in ONNX Runtime; choose another one.")
     quantised = small.exists()
     full.unlink()
@@ -115,36 +149,41 @@ def _write_onnx(
     return quantised
 
 
-def _optimise(graph: Path, folder: Path) -> onnxruntime.InferenceSession:
+def _optimise(graph: Path, folder: Path, device: Device) -> onnxruntime.InferenceSession:
     """Save the graph optimised, with its weights apart, so that a start only has to map them."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    levels = onnxruntime.GraphOptimizationLevel
+    # Past the basic level a graph holds operators that were chosen for the CPU.
+    options.graph_optimization_level = (
+        levels.ORT_ENABLE_EXTENDED if device == "cpu" else levels.ORT_ENABLE_BASIC
+    )
     options.optimized_model_filepath = str(folder / "model.onnx")
     apart = "session.optimized_model_external_initializers"
     options.add_session_config_entry(f"{apart}_file_name", "weights.bin")
     options.add_session_config_entry(f"{apart}_min_size_in_bytes", "4096")
     onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
-    return open_session(folder / "model.onnx", threads=1)
+    return open_session(folder / "model.onnx", device)
 
 
 def _is_positional(node: onnx.NodeProto) -> bool:
     return node.op_type == "Gather" and "word_embeddings" not in node.name
 
 
-def export_embedder(name: str, folder: Path, step: Callable[[str], None]) -> tuple[Manifest, Any]:
+def export_embedder(
+    name: str, folder: Path, device: Device, step: Callable[[str], None]
+) -> tuple[Manifest, Any]:
     model = sources.load_embedder(name)
     prompt = model.prompts.get(model.default_prompt_name, "")
     texts = [prompt + text for pair in _PROBES for text in pair]
-    batch = model.tokenizer(texts, padding=True, return_tensors="pt")
-    inputs = {key: batch[key] for key in ("input_ids", "attention_mask")}
+    batches = [model.tokenizer(text, return_tensors="pt") for text in texts]
+    inputs = [{key: batch[key] for key in _INPUTS} for batch in batches]
     with torch.no_grad():
-        vectors = _Embedding(model)(**inputs)
+        vectors = _Embedding(model)(**inputs[0])
     pooling = [str(module) for module in list(model)[1:]]
     manifest = Manifest(
         name=name,
         identity=digest(sources.weights_identity(model), prompt, pooling),
         window=model.max_seq_length,
-        pad_id=model.tokenizer.pad_token_id,
         width=vectors.shape[1],
         prompt=prompt,
     )
@@ -152,12 +191,12 @@ def export_embedder(name: str, folder: Path, step: Callable[[str], None]) -> tup
     def agree(expected: Floats, actual: Floats) -> bool:
         return bool((expected * actual).sum(axis=1).min() >= _MIN_COSINE)
 
-    quantised = _write_onnx(_Embedding(model), inputs, folder, agree, step)
+    quantised = _write_onnx(_Embedding(model), inputs, folder, device, agree, step)
     return replace(manifest, quantised=quantised), model.tokenizer
 
 
 def export_judge(
-    name: str, folder: Path, adapter: Path | None, step: Callable[[str], None]
+    name: str, folder: Path, device: Device, adapter: Path | None, step: Callable[[str], None]
 ) -> tuple[Manifest, Any]:
     model, tokenizer = sources.load_judge(name)
     label = sources.same_answer_label(model)
@@ -169,15 +208,15 @@ def export_judge(
         raise SetupError(f"models.adapter: {adapter} was fitted to another model than {name}.")
 
     window = min(sources.JUDGE_WINDOW, tokenizer.model_max_length)
-    first, second = zip(*_PROBES, strict=True)
-    batch = tokenizer(list(first), list(second), padding=True, return_tensors="pt")
-    inputs = {key: batch[key] for key in ("input_ids", "attention_mask")}
     module: nn.Module = _Logits(model)
+    names: Sequence[str] = _INPUTS
     if getattr(model.config, "type_vocab_size", 0) > 1:
-        inputs["token_type_ids"] = batch["token_type_ids"]
+        names = (*_INPUTS, "token_type_ids")
     elif deberta.is_supported(model):
         module = short = deberta.ShortDeberta(model, window)
         short.fold()
+    batches = [tokenizer(*pair, return_tensors="pt") for pair in _PROBES]
+    inputs = [{key: batch[key] for key in names} for batch in batches]
 
     def agree(expected: Floats, actual: Floats) -> bool:
         drift = np.abs(probabilities(expected, label) - probabilities(actual, label))
@@ -187,20 +226,19 @@ def export_judge(
         name=name,
         identity=identity,
         window=window,
-        pad_id=tokenizer.pad_token_id,
         width=model.config.num_labels,
         label=label,
         adapted=adapted,
-        quantised=_write_onnx(module, inputs, folder, agree, step),
+        quantised=_write_onnx(module, inputs, folder, device, agree, step),
     )
     return manifest, tokenizer
 
 
-def main(role: str, name: str, target: str, adapter: str | None = None) -> None:
+def main(role: str, name: str, target: str, where: str, adapter: str | None = None) -> None:
     # The tracer and the quantiser warn at length about things that the probes check anyway.
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    folder = Path(target)
+    folder, device = Path(target), cast(Device, where)
     layout = "{desc} {bar:20} {n}/{total} [{elapsed}]"
     with tqdm(total=3, desc=f"{role}: loading", bar_format=layout) as progress:
 
@@ -210,15 +248,15 @@ def main(role: str, name: str, target: str, adapter: str | None = None) -> None:
 
         try:
             if role == "embedder":
-                manifest, tokenizer = export_embedder(name, folder, step)
+                manifest, tokenizer = export_embedder(name, folder, device, step)
             else:
                 path = Path(adapter) if adapter else None
-                manifest, tokenizer = export_judge(name, folder, path, step)
+                manifest, tokenizer = export_judge(name, folder, device, path, step)
         except SetupError as error:
             (folder / "error.txt").write_text(str(error), encoding="utf-8")
             return
         tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-        manifest = replace(manifest, unknown_id=tokenizer.unk_token_id)
+        manifest = replace(manifest, unknown_id=tokenizer.unk_token_id, device=device)
         (folder / "manifest.json").write_text(json.dumps(asdict(manifest)), encoding="utf-8")
         step("ready")
 

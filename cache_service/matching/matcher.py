@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from cache_service.core.question import Audience, digest
+from cache_service.core.question import Audience, Key, digest
 from cache_service.core.reasons import Reason
 from cache_service.matching.focus import differing_parts
 from cache_service.matching.guards import veto
@@ -17,6 +17,10 @@ from cache_service.matching.worker import Worker
 
 _READINGS = 10_000
 _VERDICTS = 100_000
+_KEYS = _PRECEDENTS = 20_000
+
+MemoryKey = tuple[str, str | None, str]
+"""A tenant, a user and a hash."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,19 @@ class Verdict:
     confidence: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Precedent:
+    """The match that a paraphrase was last served."""
+
+    terms: tuple[object, ...]
+    """All else that the search depended on. With other terms it might end otherwise."""
+    question: str
+    entry_id: str
+    pair: str
+    similarity: float
+    confidence: float
+
+
 def similarity(a: bytes, b: bytes) -> float:
     """The cosine of two unit vectors."""
     return min(1.0, float(np.frombuffer(a, "<f4") @ np.frombuffer(b, "<f4")))
@@ -47,10 +64,14 @@ class Matcher:
     def __init__(self, embedder: Embedder, judge: Judge, *, deadline: float, queue: int) -> None:
         self.embedder = embedder
         self.judge = judge
-        self._embedding = Worker("embedder", deadline=deadline, queue=queue)
-        self._judging = Worker("judge", deadline=deadline, queue=queue)
-        self._readings = LRUCache[tuple[str, str | None, str], Reading](_READINGS)
-        self._verdicts = LRUCache[tuple[str, str | None, str], Verdict](_VERDICTS)
+        self._embedding = Worker(
+            "embedder", threads=embedder.threads, deadline=deadline, queue=queue
+        )
+        self._judging = Worker("judge", threads=judge.threads, deadline=deadline, queue=queue)
+        self._readings = LRUCache[MemoryKey, Reading](_READINGS)
+        self._verdicts = LRUCache[MemoryKey, Verdict](_VERDICTS)
+        self.keys = LRUCache[MemoryKey, Key](_KEYS)
+        self.precedents = LRUCache[MemoryKey, Precedent](_PRECEDENTS)
         self._forgettings = 0
 
     @property
@@ -96,7 +117,12 @@ class Matcher:
     def forget_each(self, tenant: str, is_purged: Callable[[str], bool]) -> None:
         """The same for users who were purged on another replica, and are known only by a hash."""
         self._forgettings += 1
-        memories: tuple[LRUCache[Any, Any], ...] = (self._readings, self._verdicts)
+        memories: tuple[LRUCache[Any, Any], ...] = (
+            self._readings,
+            self._verdicts,
+            self.keys,
+            self.precedents,
+        )
         users = {key[1] for memory in memories for key in memory if key[0] == tenant}
         purged = {(tenant, user) for user in users if user is not None and is_purged(user)}
         for memory in memories:

@@ -1,16 +1,15 @@
 """The embedder and the judge in ONNX Runtime. Their calls block; `matcher.py` schedules them."""
 
-import os
-from pathlib import Path
+import threading
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from cache_service.core.errors import SetupError
 from cache_service.core.text import fold_width
 from cache_service.matching.prepared import Prepared
+from cache_service.matching.runtime import model_threads, open_session
 
 Floats = NDArray[np.float32]
 
@@ -19,17 +18,6 @@ _MAX_CHARS_PER_TOKEN = 32
 _MAX_UNKNOWN_SHARE = 0.2
 _HOPELESS = 0.02
 """Below this confidence in one direction, the other direction is not run."""
-
-
-def open_session(path: Path, threads: int | None) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or min(4, os.cpu_count() or 1)
-    # Spinning threads would take the CPU from the event loop, and so from exact hits.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.log_severity_level = 3
-    # The export has optimised the graph already.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 
 def probabilities(logits: Floats, label: int) -> Floats:
@@ -48,11 +36,13 @@ def model_text(text: str) -> str:
 
 
 class _Model:
-    def __init__(self, prepared: Prepared, threads: int | None = None) -> None:
+    def __init__(self, prepared: Prepared, threads: int = 1) -> None:
         self.manifest = prepared.manifest
+        self.threads = threads
+        """How many calls may run at once. Each takes one core."""
         try:
             self._tokenizer = Tokenizer.from_file(str(prepared.folder / "tokenizer.json"))
-            self._session = open_session(prepared.folder / "model.onnx", threads)
+            self._session = open_session(prepared.folder / "model.onnx", self.manifest.device)
         # Both libraries raise plain Exceptions.
         except Exception as error:
             raise SetupError(
@@ -96,6 +86,11 @@ class Embedder(_Model):
 
 
 class Judge(_Model):
+    def __init__(self, prepared: Prepared, threads: int = 1) -> None:
+        super().__init__(prepared, threads)
+        self._idle = threading.Semaphore(threads)
+        self._spare = model_threads("judge-reverse", threads)
+
     def confidence(self, a: str, b: str) -> float | None:
         """How sure the judge is that one answer serves both, or None if it cannot read both whole.
 
@@ -106,8 +101,21 @@ class Judge(_Model):
         forward = self._tokenizer.encode(a, b)
         if len(forward) > self.manifest.window or unknown_a != unknown_b:
             return None
-        first = self._score(forward)
-        return first if first < _HOPELESS else min(first, self._score(self._tokenizer.encode(b, a)))
+        reverse = self._tokenizer.encode(b, a)
+        with self._idle:
+            # An idle core starts on the other direction, in case it is needed.
+            lent = self._idle.acquire(blocking=False)
+            ahead = self._spare.submit(self._score_on_loan, reverse) if lent else None
+            first = self._score(forward)
+            if first < _HOPELESS:
+                return first
+            return min(first, ahead.result() if ahead else self._score(reverse))
+
+    def _score_on_loan(self, encoding: Encoding) -> float:
+        try:
+            return self._score(encoding)
+        finally:
+            self._idle.release()
 
     def _score(self, encoding: Encoding) -> float:
         return float(probabilities(self._run(encoding), self.manifest.label)[0])

@@ -20,10 +20,11 @@ DEFAULT_JUDGE = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 FITTED = Path(__file__).with_name("fitted")
 SHIPPED_ADAPTER = FITTED / "judge.safetensors"
 
-FORMAT = 1
+FORMAT = 2
 """Part of a prepared model's folder name, so that a change of export makes a new folder."""
 
 Role = Literal["embedder", "judge"]
+Device = Literal["cpu", "cuda"]
 log = logging.getLogger(__name__)
 
 
@@ -36,7 +37,6 @@ class Manifest:
     """A hash of the weights. Vectors and thresholds hold only for the identity that made them."""
     window: int
     """The most tokens that the model reads."""
-    pad_id: int
     width: int
     """An embedder's dimensions, or a judge's number of labels."""
     label: int = 0
@@ -45,6 +45,7 @@ class Manifest:
     adapted: bool = False
     prompt: str = ""
     quantised: bool = False
+    device: Device = "cpu"
     format: int = FORMAT
 
 
@@ -54,15 +55,18 @@ class Prepared:
     manifest: Manifest
 
 
-def prepare(role: Role, name: str, cache_dir: Path, adapter: Path | None = None) -> Prepared:
+def prepare(
+    role: Role, name: str, cache_dir: Path, adapter: Path | None = None, device: Device = "cpu"
+) -> Prepared:
     """Find the prepared form of a hub model or a model folder, exporting it the first time."""
     try:
-        folder = cache_dir / f"{role}-{digest(FORMAT, _source(name), _content(adapter))[:16]}"
+        recipe = digest(FORMAT, _source(name), _content(adapter), device)
+        folder = cache_dir / f"{role}-{recipe[:16]}"
         if not _is_whole(folder):
             cache_dir.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not _is_whole(folder):
-                    _export(role, name, folder, adapter)
+                    _export(role, name, folder, device, adapter)
         return Prepared(folder, Manifest(**json.loads((folder / "manifest.json").read_bytes())))
     except OSError as error:
         raise SetupError(
@@ -88,15 +92,16 @@ def _content(path: Path | None) -> str | None:
     return None if path is None else hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def _export(role: Role, name: str, folder: Path, adapter: Path | None) -> None:
+def _export(role: Role, name: str, folder: Path, device: Device, adapter: Path | None) -> None:
     """Export in a child process: the serving process never imports torch or keeps its memory."""
     log.info("Preparing the %s %s. This happens once, and takes a minute or two.", role, name)
     scratch = folder.with_suffix(".partial")
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     command = [sys.executable, "-m", "cache_service.matching.export", role, name, str(scratch)]
+    command += [device, str(adapter)] if adapter else [device]
     try:
-        status = subprocess.call([*command, *([str(adapter)] if adapter else [])], stdout=2)
+        status = subprocess.call(command, stdout=2)
         if (scratch / "error.txt").exists():
             raise SetupError((scratch / "error.txt").read_text(encoding="utf-8"))
         if status != 0:

@@ -1,5 +1,7 @@
 """The `[models]` table."""
 
+from typing import Literal
+
 from platformdirs import user_cache_path
 from pydantic import (
     Field,
@@ -16,6 +18,7 @@ class ModelSettings(Section):
     judge: str = Field(DEFAULT_JUDGE, min_length=1)
     adapter: Location | None = None
     cache_dir: Location = user_cache_path("cache-service") / "models"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt | None = None
     deadline: PositiveFloat = 5.0
     queue: PositiveInt = 128

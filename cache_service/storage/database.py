@@ -44,6 +44,13 @@ class Database:
             self._reader.execute("BEGIN")
             yield self._reader
 
+    def version(self) -> int | None:
+        """It changes when any other connection commits, and the reader itself never does."""
+        try:
+            return int(self._reader.execute("PRAGMA data_version").fetchone()[0])
+        except sqlite3.Error:
+            return None
+
     async def write(self, job: Callable[[sqlite3.Connection], T], *, sync: bool = False) -> T:
         """Run `job` in a transaction. It survives a crash, and with `sync` a power cut too."""
 

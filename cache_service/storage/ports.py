@@ -73,6 +73,9 @@ class Ledger(Protocol):
     ) -> Snapshot:
         """The entries of `questions`, with the states of `documents` and of all that they cite."""
 
+    def version(self) -> object:
+        """A value that changes with every write. None if to know that takes a round trip."""
+
     async def get(self, tenant: str, entry_id: str) -> Entry | None: ...
 
     async def put(
@@ -227,7 +230,7 @@ class Index(Protocol):
     ) -> Sequence[str]:
         """Question keys, nearest first."""
 
-    async def tidy(self) -> None:
-        """Reclaim the space of removed points, if that is worth doing."""
+    def edition(self, partition: str) -> object:
+        """A value that changes when the partition gains a question, and perhaps at other times."""
 
     async def close(self) -> None: ...

@@ -129,8 +129,9 @@ class QdrantIndex:
             )
         return [UUID(str(point.id)).hex for point in found.points]
 
-    async def tidy(self) -> None:
-        """The server does this by itself."""
+    def edition(self, partition: str) -> object:
+        """Other replicas add points too, and the cursor is all that shows of it."""
+        return self.cursor
 
     async def close(self) -> None:
         await self._client.close()

@@ -78,6 +78,9 @@ class RedisLedger:
             frozenset(pair.decode() for pair in reported),
         )
 
+    def version(self) -> object:
+        return None
+
     async def get(self, tenant: str, entry_id: str) -> Entry | None:
         values = await self._call(tenant, "get", entry_id)
         return records.entry_from(entry_id, values) if values else None

@@ -81,6 +81,9 @@ class SqliteLedger:
                     )
             await self._db.write(lambda db: _enrol(db, tenant))
 
+    def version(self) -> object:
+        return self._db.version()
+
     async def get(self, tenant: str, entry_id: str) -> Entry | None:
         rows = self._select("SELECT * FROM entries WHERE id = ? AND tenant = ?", entry_id, tenant)
         return _entry(rows[0]) if rows else None
@@ -370,6 +373,11 @@ def _list(values: Iterable[object]) -> str:
     return json.dumps(list(values))
 
 
+def _marks(values: Collection[object]) -> str:
+    """For short lists that every lookup binds, where `_IN_LIST` would double the query's time."""
+    return ", ".join("?" * len(values))
+
+
 def _tenant(db: Connection, tenant: str) -> Any:
     return db.execute("SELECT * FROM tenants WHERE tenant = ?", (tenant,)).fetchone()
 
@@ -385,10 +393,12 @@ def _unpurged(db: Connection, tenant: str, seen: Snapshot) -> bool:
 
 
 def _entries(db: Connection, tenant: str, questions: Collection[str]) -> list[Entry]:
+    if not questions:
+        return []
     # The plus keeps the planner off the tenant's index, which would read all of its entries.
-    sql = f"""SELECT * FROM entries WHERE question {_IN_LIST} AND +tenant = ?
+    sql = f"""SELECT * FROM entries WHERE +tenant = ? AND question IN ({_marks(questions)})
               AND NOT (waiting AND EXISTS ({_AWAITED})) ORDER BY number DESC"""
-    return [_entry(row) for row in db.execute(sql, (_list(questions), tenant))] if questions else []
+    return [_entry(row) for row in db.execute(sql, (tenant, *questions))]
 
 
 def _states(db: Connection, tenant: str, names: Collection[str]) -> States:

@@ -7,6 +7,7 @@ import sqlite3
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -100,10 +101,10 @@ async def test_a_failing_ledger_gives_misses_and_503s(acme, tmp_path):
     assert refused["reason"] == "stale"
 
 
-async def test_a_failing_search_is_reported_and_repaired(service):
+async def test_a_lost_index_is_reported_and_repaired(service):
     await service.cache.store(Question(STORED), "answer")
     await service.cache.lookup(Question(PARAPHRASE))
-    service.index._shard.close()
+    await service.index.clear()
     assert (await service.cache.lookup(Question(PARAPHRASE))).reason is Reason.UNAVAILABLE
 
     async def hits():
@@ -141,10 +142,18 @@ async def test_an_index_that_points_at_another_partition_serves_nothing(service)
 
 
 def scramble(index):
-    for path in (index / "shard").rglob("*"):
-        if path.is_file():
-            with path.open("r+b") as file:
-                file.write(b"\xff" * 64)
+    """Turn one vector round, in a file that is otherwise sound."""
+    with ZipFile(index / "index.zip") as archive:
+        vector = archive.read("vectors")
+    saved = (index / "index.zip").read_bytes()
+    turned = (-np.frombuffer(vector, "<f4")).tobytes()
+    (index / "index.zip").write_bytes(saved.replace(vector, turned))
+
+
+def of_format_1(index):
+    (index / "index.zip").unlink()
+    (index / "shard").mkdir()
+    (index / "seal.json").write_text('{"contents": {"format": 1}, "cursor": "2:A"}')
 
 
 @pytest.mark.parametrize(
@@ -153,7 +162,8 @@ def scramble(index):
         lambda index: None,
         shutil.rmtree,
         scramble,
-        lambda index: (index / "seal.json").write_text("["),
+        of_format_1,
+        lambda index: (index / "index.zip").write_text("["),
         lambda index: (shutil.rmtree(index), index.write_text("not a folder")),
     ],
 )

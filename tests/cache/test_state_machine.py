@@ -172,8 +172,11 @@ class CacheMachine(RuleBasedStateMachine):
                 listed is None or (answer.documents and answer.documents.items() <= listed.items())
             )
         ]
-        result = self.run(self.service.cache.lookup(replace(place, query=query, documents=listed)))
-        assert result.answer in (allowed or [None])
+        question = replace(place, query=query, documents=listed)
+        brief = self.run(self.service.cache.lookup_briefly(question, min_confidence=0))
+        assert brief.answer in (allowed or [None])
+        if brief.hit and query == PARAPHRASE:
+            assert self.run(self.service.cache.lookup(question)).answer == brief.answer
 
 
 @pytest.fixture

@@ -133,7 +133,7 @@ async def test_a_tenants_lookups_hold_up_neither_its_hits_nor_others(
     chat, sdk_for, service, monkeypatch
 ):
     await chat.ask(STORED)
-    read, begun, go = service.cache.lookup, [], asyncio.Event()
+    read, begun, go = service.cache.lookup_briefly, [], asyncio.Event()
 
     async def slow(question, **options):
         if "Flood" in question.query:
@@ -141,7 +141,7 @@ async def test_a_tenants_lookups_hold_up_neither_its_hits_nor_others(
             await go.wait()
         return await read(question, **options)
 
-    monkeypatch.setattr(service.cache, "lookup", slow)
+    monkeypatch.setattr(service.cache, "lookup_briefly", slow)
     flood = [asyncio.create_task(chat.ask(f"Flood {n}?")) for n in range(3)]
     await until(lambda: any(task.done() for task in flood))
     assert (await chat.ask(STORED)).hit

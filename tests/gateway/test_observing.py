@@ -242,7 +242,7 @@ async def test_a_request_is_logged_with_its_question_only_if_asked(acme, logged,
 async def test_by_default_only_failures_are_logged(acme, service, logged, monkeypatch):
     await post(acme, "lookup", query=STORED)
     assert logged() == []
-    monkeypatch.setattr(service.cache, "lookup", None)
+    monkeypatch.setattr(service.cache, "lookup_briefly", None)
     reply = await acme.post("/v1/lookup", json={"query": STORED}, headers={"X-Request-Id": "a b"})
     request_id = reply.headers["x-cache-request-id"]
     assert re.fullmatch("[0-9a-f]{24}", request_id)

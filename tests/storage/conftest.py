@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from cache_service.storage.edge import EdgeIndex
+from cache_service.storage.memory import MemoryIndex
 from cache_service.storage.sqlite import SqliteLedger
 from tests.storage.servers import RedisServer, cluster, redis_ledger, tls_server, unique
 
@@ -76,10 +76,10 @@ async def open_qdrant(request):
         yield make
 
 
-@pytest.fixture(params=["edge", "qdrant local mode", "qdrant server"])
+@pytest.fixture(params=["memory", "qdrant local mode", "qdrant server"])
 async def index(request, tmp_path):
-    if request.param == "edge":
-        opened = EdgeIndex(tmp_path / "index", "embedder", 4)
+    if request.param == "memory":
+        opened = MemoryIndex(tmp_path / "index", "embedder", 4)
         await opened.clear()
         yield opened
         await opened.close()

@@ -1,4 +1,4 @@
-"""What is particular to SQLite and Qdrant Edge."""
+"""What is particular to SQLite and the index in memory."""
 
 import sqlite3
 from contextlib import closing
@@ -7,7 +7,7 @@ import pytest
 
 from cache_service import SetupError
 from cache_service.core.question import digest
-from cache_service.storage.edge import EdgeIndex
+from cache_service.storage.memory import MemoryIndex
 from cache_service.storage.ports import Point
 from cache_service.storage.sqlite import SqliteLedger
 from tests.storage.samples import unit
@@ -32,10 +32,10 @@ def test_a_damaged_ledger_is_named_and_not_overwritten(tmp_path):
 
 @pytest.mark.parametrize(("embedder", "cursor"), [("first", "7"), ("second", None)])
 async def test_an_index_reopens_only_for_its_own_embedder(tmp_path, embedder, cursor):
-    index = EdgeIndex(tmp_path, "first", 4)
+    index = MemoryIndex(tmp_path, "first", 4)
     await index.clear()
     await index.apply([Point(digest(1), "p", unit(1, 0, 0, 0))], "7")
     await index.close()
-    reopened = EdgeIndex(tmp_path, embedder, 4)
+    reopened = MemoryIndex(tmp_path, embedder, 4)
     assert reopened.cursor == cursor
     await reopened.close()

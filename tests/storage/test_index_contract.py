@@ -24,9 +24,19 @@ async def test_a_point_without_a_vector_is_removed_alone(index):
     await index.apply(POINTS, "1")
     await index.apply([Point(NEARER, "", None), Point(digest("never added"), "", None)], "2")
     await index.apply([], "3")
-    await index.tidy()
     assert list(await index.search("p", QUERY, 10, 0.5)) == [NEAR]
     assert index.cursor == "3"
+
+
+async def test_a_partition_that_gains_a_question_has_another_edition(index):
+    await index.apply(POINTS, "1")
+    seen = [index.edition("p")]
+    assert index.edition("p") == seen[0]
+    await index.apply([Point(digest("new"), "p", QUERY)], "2")
+    seen.append(index.edition("p"))
+    await index.clear()
+    await index.apply(POINTS, "3")
+    assert len({*seen, index.edition("p")}) == 3
 
 
 async def test_clearing_forgets_the_cursor(index):
