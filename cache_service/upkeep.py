@@ -25,6 +25,8 @@ _TICK = 0.25
 _SWEEP_BATCH = 200
 _EMBED_BATCH = 100
 _LOG_EVERY = 10
+_SAVE_HITS_EVERY = 5
+"""Seconds. A store and a sweep, which need the counts, save them first."""
 _PENDING_REVIEWS = 200
 
 log = logging.getLogger(__name__)
@@ -121,7 +123,7 @@ class Upkeep:
             (self._refresh, _TICK),
             (self._share_policy, 2 * _TICK),
             (self.watch_replicas, 1),
-            (self.save_hits, 1),
+            (self.save_hits, _SAVE_HITS_EVERY),
             (self.save_reviews, 1),
             (self.sweep, sweep_interval),
             (self._renew_all_vectors, 5 if self._watched else 1),
@@ -192,6 +194,7 @@ class Upkeep:
 
     async def sweep(self) -> None:
         """Reclaim dead entries, in small batches so that other writes get their turn."""
+        await self.save_hits()
         while await self._ledger.sweep(self._clock(), _SWEEP_BATCH, self._stale):
             await self.follower.repair()
 

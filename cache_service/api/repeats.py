@@ -11,7 +11,7 @@ from cache_service.wiring import Service
 
 _MAX_BYTES = 32 << 20
 _OVERHEAD = 1_000
-_LIFETIME = 2
+_LIFETIME = 5
 """Seconds. Purged text stays in memory for no longer."""
 
 
