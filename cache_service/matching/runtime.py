@@ -14,7 +14,7 @@ from cache_service.core.errors import SetupError
 from cache_service.matching.prepared import Device
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_NICENESS = 10
+_NICENESS = 15
 
 log = logging.getLogger(__name__)
 
