@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.speed import questions, servers
 from benchmarks.speed.load import Sample, drive, post, serial
-from benchmarks.speed.lookups import CONNECTIONS, EXACT, in_turn, lookup, store
+from benchmarks.speed.lookups import CONNECTIONS, EXACT, lookup, store
 from benchmarks.speed.report import Run
 from cache_service.core.documents import cite
 from cache_service.core.entries import Entry
@@ -27,7 +27,7 @@ from cache_service.wiring import load_models, prepare_models
 _TENANT = "personal_guard = false\nmax_entries = 100000000\nmax_bytes = 1000000000000\n"
 _NO_SWEEP = f"{_TENANT}[storage]\nsweep_interval = 86400"
 _FIELDS = {"language": "en", "scope": ["0"]}
-_REAL, _COLD = 60, 96
+_REAL, _COLD = 60, 192
 _REVISIONS = 30
 _STALL_MS = 50
 
@@ -104,23 +104,26 @@ async def _lookups(run: Run, urls: list[str], counts: tuple[int, int], partition
             run.sample(f"{kind}, {count:,} entries in {partitions:,}", connections, sample)
         ratios.setdefault(kind, []).append(samples[1].p50 / samples[0].p50)
 
-    async def cold(kind: str, texts: list[str]) -> None:
+    async def cold(kind: str, asked: list[list[bytes]], expect: bytes = b"") -> None:
+        """Each request goes once, to one cache and then the other in short turns."""
         for at, connections in enumerate(CONNECTIONS):
-            samples, part = [Sample(), Sample()], texts[at::2][:_COLD]
-            for start, which in itertools.product(range(0, len(part), 32), (0, 1)):
-                requests = [lookup(text, **_FIELDS) for text in part[start : start + 32]]
-                samples[which] += await drive(urls[which], requests, connections)
+            samples, parts = [Sample(), Sample()], [requests[at::2] for requests in asked]
+            turn = max(32, len(parts[0]) // 10)
+            for start, which in itertools.product(range(0, len(parts[0]), turn), (0, 1)):
+                requests = parts[which][start : start + turn]
+                samples[which] += await drive(urls[which], requests, connections, expect=expect)
             record(kind, connections, samples)
 
-    loads = [(url, _exact(n, partitions), EXACT) for url, n in zip(urls, counts, strict=True)]
-    for connections in CONNECTIONS:
-        record("Exact hit", connections, await in_turn(run, connections, *loads))
+    def to_both(texts) -> list[list[bytes]]:
+        return [[lookup(text, **_FIELDS) for text in questions.distinct(texts)[:_COLD]]] * 2
+
+    await cold("Exact hit", [_exact(n, partitions)[: counts[0] // 2] for n in counts], EXACT)
     english = [pair for pair in questions.pairs() if pair.lang == "en"]
-    await cold("Miss", questions.distinct(pair.b for pair in english if not pair.same))
+    await cold("Miss", to_both(pair.b for pair in english if not pair.same))
     real = questions.distinct(pair.a for pair in english)[:_REAL]
     for url in urls:
         await drive(url, (store(query, **_FIELDS) for query in real), 2, expect=b'"stored":true')
-    await cold("Paraphrase", questions.distinct(p.b for p in english if p.same and p.a in real))
+    await cold("Paraphrase", to_both(pair.b for pair in english if pair.same and pair.a in real))
     for kind, values in ratios.items():
         name = f"{kind}: p50 at {counts[1]:,} entries against {counts[0]:,}, in {partitions:,}"
         run.target(name, values, "under", 1.5)

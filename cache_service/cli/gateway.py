@@ -1,20 +1,17 @@
 """Commands about the proxy."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cache_service.cli.common import plain_errors
-from cache_service.cli.remote import LOCAL, Key, Url, say
-from cache_service.core.errors import InvalidInputError, SetupError
+from cache_service.cli.remote import LOCAL, Key, Url, fetch, say
+from cache_service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from cache_service.gateway.report import Figures, Money, Report
-
-T = TypeVar("T")
 
 app = typer.Typer()
 
@@ -38,34 +35,14 @@ def stats(
 
     with plain_errors():
         if not lost:
-            report = _fetch(url, key, "stats", Report.model_validate_json)
+            report = fetch(url, key, "stats", Report.model_validate_json)
             typer.echo(report.model_dump_json(indent=2) if as_json else _table(report))
             return
-        lines = _fetch(url, key, f"stats/lost?limit={limit}", TypeAdapter(list[Json]).validate_json)
+        lines = fetch(url, key, f"stats/lost?limit={limit}", TypeAdapter(list[Json]).validate_json)
     for line in lines:
         say(encode(line).decode())
     if not lines:
         typer.echo("No question is waiting for a new answer.", err=True)
-
-
-def _fetch(url: str, key: str | None, route: str, read: Callable[[bytes], T]) -> T:
-    import httpx2
-
-    headers = {b"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
-    try:
-        response = httpx2.get(f"{url.rstrip('/')}/v1/{route}", headers=headers, timeout=120)
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise SetupError(
-            f"Cannot reach the service at {url} ({type(error).__name__}). Start it, or pass --url."
-        ) from None
-    if response.status_code == 401:
-        raise SetupError("The service wants a valid key. Pass --key, or set CACHE_SERVICE_API_KEY.")
-    try:
-        if response.is_success:
-            return read(response.content)
-        raise SetupError(f"{url} answered {response.status_code}: {response.json()['detail']}")
-    except (ValueError, LookupError, TypeError):
-        raise SetupError(f"{url} is not a cache-service. Check --url.") from None
 
 
 def _dollars(money: "Money") -> str:

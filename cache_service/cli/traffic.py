@@ -20,7 +20,7 @@ from cache_service.cli.measuring import (
     warn,
     write_output,
 )
-from cache_service.cli.remote import LOCAL, Key, Url
+from cache_service.cli.remote import LOCAL, Key, Url, fetch
 from cache_service.core.errors import InvalidInputError, SetupError
 from cache_service.tuning import export
 
@@ -114,7 +114,11 @@ def export_feedback(
     """Export a running service's feedback as pairs for `eval` and `tune`. It needs `admin`."""
     with plain_errors():
         _check_out(out)
-        _deliver(_fetch(url, "shadow" if shadow else "feedback", key), out)
+        _deliver(fetch(url, key, "shadow" if shadow else "feedback", _rows), out)
+
+
+def _rows(export_file: bytes) -> export.Rows:
+    return [dict(json.loads(line)) for line in export_file.splitlines()]
 
 
 def _fetch(url: str, route: str, key: str | None) -> export.Rows:

@@ -1,6 +1,5 @@
 """From a provider's request to the cache's question."""
 
-from cache_service.cache import ProxyQuestion
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.limits import check_json
 from cache_service.core.question import digest
@@ -8,6 +7,7 @@ from cache_service.core.reasons import Reason
 from cache_service.gateway.call import Call, Options
 from cache_service.gateway.errors import ProxyError
 from cache_service.gateway.wire import MISSHAPEN, Json
+from cache_service.lookups import ProxyQuestion
 
 FORMAT = 1
 """Of stored replies. It is part of the key, so a release never meets a format that it lacks."""

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cache_service.cache import Cache, ProxyQuestion, Reservation
+from cache_service.cache import Cache
 from cache_service.core.lease import VOID_LEASE
 from cache_service.core.reasons import Reason
 from cache_service.core.results import LookupResult, StoreResult
@@ -31,6 +31,7 @@ from cache_service.gateway.retries import Failure, is_outage
 from cache_service.gateway.routes import Leg, Routes
 from cache_service.gateway.usage import Usage
 from cache_service.gateway.wire import Json, encode
+from cache_service.lookups import ProxyQuestion, Reservation
 from cache_service.metrics import Metrics
 from cache_service.settings.root import Settings
 from cache_service.storage.ports import Ledger

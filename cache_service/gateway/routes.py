@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
-from cache_service.cache import ProxyQuestion
 from cache_service.gateway.backends import Backend, Backends
 from cache_service.gateway.call import Call
 from cache_service.gateway.checks import Checks
 from cache_service.gateway.wire import encode, without
+from cache_service.lookups import ProxyQuestion
 from cache_service.settings.limits import RouteSettings, validator_of
 
 _NO_ROUTE = RouteSettings()

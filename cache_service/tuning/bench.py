@@ -26,7 +26,14 @@ from cache_service.settings.storage import StorageSettings
 from cache_service.settings.tenants import TenantSettings
 from cache_service.tuning.memo import Memo
 
-_DECIDING_CODE = ("cache.py", "search.py", "core/*.py", "matching/*.py", "tuning/scoring.py")
+_DECIDING_CODE = (
+    "cache.py",
+    "lookups.py",
+    "search.py",
+    "core/*.py",
+    "matching/*.py",
+    "tuning/scoring.py",
+)
 _DECIDING_LIBRARIES = ("babel", "cn2an", "onnxruntime", "py3langid", "text2num", "tokenizers")
 _PATIENCE = 600.0
 """A busy machine must slow a measurement down, and never change it."""

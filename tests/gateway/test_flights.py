@@ -178,3 +178,24 @@ async def test_a_failing_ledger_never_stops_forwarding(chat, service, stats, mon
                 await stats()
     total = (await stats())["total"]
     assert total["misses"] + total["bypasses"] == 2
+
+
+@pytest.mark.parametrize("config", [{"tenants": {"acme": {"mode": "exact"}}}])
+async def test_a_miss_is_embedded_once_while_the_backend_works(chat, gate, models, monkeypatch):
+    embedded, embed = [], models.embedder.embed
+    monkeypatch.setattr(models.embedder, "embed", lambda text: embedded.append(text) or embed(text))
+    asking = asyncio.create_task(chat.ask(STORED))
+    await until(lambda: embedded)
+    assert not asking.done()
+    gate.set()
+    assert not (await asking).hit
+    assert (await chat.ask(STORED)).hit
+    assert embedded == [STORED]
+
+
+async def test_an_exact_hit_reads_the_ledger_once(chat, service, monkeypatch):
+    await chat.ask(STORED)
+    reads, read = [], service.ledger.read
+    monkeypatch.setattr(service.ledger, "read", lambda *a, **k: reads.append(k) or read(*a, **k))
+    assert (await chat.ask(STORED)).hit
+    assert len(reads) == 1

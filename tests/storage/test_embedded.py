@@ -39,3 +39,15 @@ async def test_an_index_reopens_only_for_its_own_embedder(tmp_path, embedder, cu
     reopened = MemoryIndex(tmp_path, embedder, 4)
     assert reopened.cursor == cursor
     await reopened.close()
+
+
+async def test_a_saved_index_is_read_once_and_leaves_no_vector_on_disk(tmp_path):
+    folder, near = tmp_path / "index", unit(1, 0, 0, 0)
+    index = MemoryIndex(folder, "embedder", 4)
+    points = [Point("a", "p", near), Point("b", "p", unit(1, 1, 0, 0)), Point("c", "q", near)]
+    await index.apply(points, "7")
+    await index.close()
+    reopened = MemoryIndex(folder, "embedder", 4)
+    assert [await reopened.search(name, near, 8, 0.3) for name in "pq"] == [["a", "b"], ["c"]]
+    assert not folder.exists()
+    assert MemoryIndex(folder, "embedder", 4).cursor is None

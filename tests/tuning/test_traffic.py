@@ -89,4 +89,7 @@ def test_feedback_says_when_no_service_answers(run):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        assert "Cannot reach the service" in run("feedback", "--url", url, status=2).stderr
+        for command in ("feedback", "stats"):
+            error = run(command, "--url", url.replace("//", "//me:hunter2@"), status=2).stderr
+            assert "Cannot reach the service" in error
+            assert "hunter2" not in error

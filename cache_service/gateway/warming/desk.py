@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from cache_service.cache import Cache, ProxyQuestion
+from cache_service.cache import Cache
 from cache_service.core.documents import EVERY_DOCUMENT, cite, revised_since
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.lease import LEASE_LIFETIME, VOID_LEASE, redeem_lease
@@ -21,6 +21,7 @@ from cache_service.gateway.warming.answers import reply_saying
 from cache_service.gateway.warming.estimate import estimate
 from cache_service.gateway.warming.outcomes import Plan
 from cache_service.gateway.wire import MISSHAPEN, Json
+from cache_service.lookups import ProxyQuestion
 from cache_service.matching.matcher import Matcher
 from cache_service.settings.root import Settings
 from cache_service.storage.ports import Ledger

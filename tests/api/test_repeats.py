@@ -1,0 +1,179 @@
+"""A lookup that is sent again takes shortcuts, and none may change what it is served."""
+
+import re
+
+import pytest
+
+from cache_service.matching.policy import Policy, Tuned
+from cache_service.storage.sqlite import SqliteLedger
+from tests.support import PARAPHRASE, STORED, post
+
+SCOPE = {"scope": ["staff"]}
+asking = pytest.mark.parametrize("query", [STORED, PARAPHRASE])
+
+
+@pytest.fixture
+def config():
+    keys = [{"key": "emea-key", "roles": ["lookup"], "scopes": ["emea"]}]
+    return {"tenants": {"acme": {"restricted_keys": keys}}}
+
+
+@pytest.fixture
+async def entry_id(acme):
+    """Both questions have hit twice by the time that the test begins."""
+    stored = await post(
+        acme, "store", query=STORED, answer=1, documents={"d": "1"}, ttl=60, **SCOPE
+    )
+    for query in (STORED, PARAPHRASE) * 2:
+        assert (await post(acme, "lookup", query=query, **SCOPE))["answer"] == 1
+    return stored["entry_id"]
+
+
+@pytest.fixture
+def ask(acme, entry_id):
+    return lambda query, **more: post(acme, "lookup", query=query, **SCOPE, **more)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts the calls of one of the service's methods."""
+
+    def watch(part, name):
+        made, real = [], getattr(part, name)
+        monkeypatch.setattr(part, name, lambda *a, **k: made.append(a) or real(*a, **k))
+        return made
+
+    return watch
+
+
+@asking
+async def test_a_repeat_has_the_same_reply_with_a_new_age_and_is_counted(ask, acme, clock, query):
+    first = await ask(query)
+    clock.now += 59
+    assert await ask(query) == first | {"age": 59}
+    metrics = (await acme.get("/metrics")).text
+    assert re.search(rf'lookups_total{{reason="{first["reason"]}",tenant="acme"}} 4.0', metrics)
+
+
+async def test_repeats_skip_the_ledger_and_after_a_write_read_it_once(ask, service, calls):
+    reads, searches = calls(service.ledger, "read"), calls(service.index, "search")
+    for _ in range(50):
+        await ask(PARAPHRASE)
+    # Background work writes now and then, which costs one read each time.
+    assert len(reads) < 25
+    reads.clear()
+    await service.ledger.add_counts("acme", {"anything": 1})
+    assert (await ask(PARAPHRASE))["hit"]
+    assert (len(reads), searches) == (1, [])
+    assert (await ask(PARAPHRASE, explain=True))["candidates"][0]["query"] == STORED
+    assert len(searches) == 1
+
+
+@asking
+async def test_a_repeat_expires(ask, clock, query):
+    clock.now += 60
+    assert (await ask(query))["reason"] == "expired"
+
+
+@asking
+@pytest.mark.parametrize(("document", "answer"), [("d", None), ("another", 1)])
+async def test_a_repeat_follows_a_revision(ask, acme, query, document, answer):
+    await post(acme, "revisions", type="document.revised", data={"id": document, "version": "2"})
+    assert (await ask(query)).get("answer") == answer
+
+
+@asking
+@pytest.mark.parametrize(("scope", "answer"), [("staff", None), ("board", 1)])
+async def test_a_repeat_follows_a_purge(ask, acme, query, scope, answer):
+    await post(acme, "purge", scope=[scope])
+    assert (await ask(query)).get("answer") == answer
+
+
+@asking
+@pytest.mark.parametrize("documents", [{"d": "1"}, {"e": "1"}])
+async def test_a_repeat_gets_the_newest_answer(ask, acme, query, documents):
+    await post(acme, "store", query=STORED, answer=2, documents=documents, **SCOPE)
+    assert (await ask(query))["answer"] == 2
+
+
+@asking
+async def test_a_repeat_sees_a_write_by_another_process(ask, entry_id, service, query):
+    other = SqliteLedger(service.settings.storage.ledger_path)
+    await other.delete("acme", entry_id)
+    await other.close()
+    assert not (await ask(query))["hit"]
+
+
+@pytest.mark.parametrize("correct", [True, False])
+async def test_a_repeat_follows_feedback(ask, acme, entry_id, correct):
+    await post(acme, "feedback", entry_id=entry_id, query=PARAPHRASE, correct=correct)
+    assert (await ask(PARAPHRASE))["reason"] == ("semantic" if correct else "reported_wrong")
+
+
+async def test_a_repeat_finds_a_nearer_question(ask, acme):
+    nearer = "What's the time limit for getting refunds?"
+    await post(acme, "store", query=nearer, answer=2, **SCOPE)
+    assert (await ask(PARAPHRASE))["answer"] == 2
+
+
+@pytest.mark.parametrize(("threshold", "hit"), [(1, False), (0.5, True)])
+async def test_a_repeat_follows_a_new_policy(ask, service, threshold, hit):
+    embedder, judge = service.policies.models.split(":")
+    policy = Policy(embedder=embedder, judge=judge, default=Tuned(pooled=threshold))
+    policy.write(service.settings.policy_path)
+    service.policies.refresh()
+    assert (await ask(PARAPHRASE))["hit"] is hit
+
+
+async def test_a_paraphrase_with_other_terms_is_decided_anew(ask):
+    assert not (await ask(PARAPHRASE, min_confidence=1))["hit"]
+    assert not (await ask(PARAPHRASE, documents={"e": "1"}))["hit"]
+    assert (await ask(PARAPHRASE, documents={"d": "1"}))["hit"]
+
+
+@asking
+async def test_the_same_bytes_from_another_caller_are_checked_anew(ask, connect, query):
+    body = {"query": query, **SCOPE}
+    assert (await connect("emea-key").post("/v1/lookup", json=body)).status_code == 403
+    assert (await connect("wrong").post("/v1/lookup", json=body)).status_code == 401
+    assert not (await post(connect("globex-key"), "lookup", **body))["hit"]
+    assert (await ask(query))["hit"]
+
+
+async def test_a_lookup_that_a_revision_overtakes_is_not_repeated(ask, acme, service, monkeypatch):
+    real = service.cache.lookup_briefly
+
+    async def overtaken(question, **options):
+        result = await real(question, **options)
+        monkeypatch.undo()
+        await post(acme, "revisions", type="document.deleted", data={"id": "d"})
+        await ask("Is parking free?")
+        return result
+
+    monkeypatch.setattr(service.cache, "lookup_briefly", overtaken)
+    assert (await ask(STORED, language="en"))["hit"]
+    assert not (await ask(STORED, language="en"))["hit"]
+
+
+async def test_purging_a_user_forgets_their_keys_and_matches(acme, service):
+    for user in ("ann", "bo"):
+        await post(acme, "store", query=STORED, answer=1, user=user)
+        await post(acme, "lookup", query=PARAPHRASE, user=user)
+    await post(acme, "purge", user="ann")
+    for memory in (service.matcher.keys, service.matcher.precedents):
+        assert {user for _, user, _ in memory} == {"bo"}
+
+
+async def test_saving_hits_ends_while_more_keep_coming(service, monkeypatch):
+    saved = []
+
+    async def record(tenant, hits, _):
+        saved.append(dict(hits))
+        assert len(saved) == 1
+        service.upkeep.note_hit(tenant, "later")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(service.ledger, "record_hits", record)
+        service.upkeep.note_hit("acme", "first")
+        await service.upkeep.save_hits()
+    assert saved == [{"first": 1}]
