@@ -49,7 +49,9 @@ def fetch(url: str, key: str | None, route: str, read: Callable[[bytes], T]) -> 
             f"Cannot reach the service ({type(error).__name__}). Start it, or check --url."
         ) from None
     if response.status_code == 401:
-        raise SetupError("The service wants a valid key. Pass --key, or set CACHE_SERVICE_API_KEY.")
+        raise SetupError(
+            "The service wants a valid key (401). Pass --key, or set CACHE_SERVICE_API_KEY."
+        )
     with suppress(ValueError, LookupError, TypeError):
         if not response.is_success:
             detail = response.json()["detail"]

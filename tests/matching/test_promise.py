@@ -27,8 +27,5 @@ async def test_a_question_on_another_subject_is_not_judged(cache):
     await cache.store(Question("What is the deadline for a refund?"), "30 days.")
     far = await cache.lookup(Question("How much does a repair cost?"))
     assert (far.reason, far.candidates[0].confidence) == (Reason.NO_CANDIDATE, None)
-    assert (
-        (await cache.lookup(Question("How long do I have to get my money back?")))
-        .candidates[0]
-        .confidence
-    )
+    near = await cache.lookup(Question("How long do I have to get my money back?"))
+    assert near.candidates[0].confidence is not None

@@ -26,7 +26,7 @@ def run(loads, monkeypatch, tmp_path):
 
     def _run(*arguments, status=0):
         arguments = [str(argument) for argument in arguments]
-        if arguments[0] != "feedback":
+        if arguments[0] not in ("feedback", "stats"):
             arguments += ["--data-dir", str(tmp_path / "data")]
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == status, result.output
