@@ -183,7 +183,7 @@ class Lookups:
         snapshot = await self._read(question, key)
         hit = find_exact(question, key, snapshot, search.clock()).hit
         if hit is None and rules.mode == "semantic" and reading.vector is not None:
-            hit = (await search.find(question, key, reading.vector, threshold)).hit
+            hit = (await search.find(question, key, reading.vector, threshold, snapshot)).hit
         if hit is None:
             return None
         return replace(_result(*hit, self._clock(), threshold), reason=Reason.STALE_IF_ERROR)
@@ -223,7 +223,9 @@ class Lookups:
             if reading.personal and rules.personal_guard and question.user is None:
                 return Reason.PERSONAL, exact
             if reading.vector is not None:
-                finding = await self._search.find(question, key, reading.vector, threshold)
+                finding = await self._search.find(
+                    question, key, reading.vector, threshold, snapshot
+                )
                 reason = Reason.NO_CANDIDATE
         finding = Finding([*exact.candidates, *finding.candidates], finding.hit)
         if finding.hit:

@@ -67,12 +67,13 @@ def follow(
     precedent: Precedent, question: Question, key: Key, snapshot: Snapshot, now: float
 ) -> tuple[Entry, Match] | None:
     """The same match again, if it passes the checks that a first match gets after the judge."""
-    for entry in snapshot.entries:
-        if entry.id == precedent.entry_id:
-            if snapshot.reported or refusal(entry, key, question.documents, snapshot, now):
-                break
-            return entry, Match("semantic", entry.query, precedent.similarity, precedent.confidence)
-    return None
+    choices = _choose(snapshot.entries, question, key, snapshot, now)
+    if precedent.question not in choices or snapshot.reported or snapshot.clock != precedent.clock:
+        return None
+    entry, reason = choices[precedent.question]
+    if reason is not None or entry.id != precedent.entry_id:
+        return None
+    return entry, Match("semantic", entry.query, precedent.similarity, precedent.confidence)
 
 
 def _is_remote(cosine: float, entry: Entry, neighbours: Iterable[Neighbour], query: str) -> bool:
@@ -105,7 +106,9 @@ class SemanticSearch:
     judged: int
     """How many of them the judge may read. Those refused before the judge do not count."""
 
-    async def find(self, question: Question, key: Key, vector: bytes, threshold: float) -> Finding:
+    async def find(
+        self, question: Question, key: Key, vector: bytes, threshold: float, before: Snapshot
+    ) -> Finding:
         """Serve the nearest stored question that passes every check."""
         seen: list[Candidate] = []
         hit = None
@@ -135,6 +138,7 @@ class SemanticSearch:
             entry, match = hit
             self.matcher.precedents[question.tenant, question.user, key.question] = Precedent(
                 terms,
+                before.clock,
                 entry.key.question,
                 entry.id,
                 pair_of(entry.query, question.query),

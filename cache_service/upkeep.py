@@ -17,11 +17,14 @@ from cache_service.core.purge import Purge
 from cache_service.core.question import Audience
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.policy import Policies
+from cache_service.matching.runtime import keep_a_core_free
 from cache_service.metrics import Metrics
 from cache_service.storage.follower import Follower
 from cache_service.storage.ports import Edition, Index, Ledger
 
 _TICK = 0.25
+_FREQUENT_HITS = 25
+"""In one tick."""
 _SWEEP_BATCH = 200
 _EMBED_BATCH = 100
 _LOG_EVERY = 10
@@ -53,6 +56,7 @@ class Upkeep:
         self._clock = clock
         self._embedder = matcher.embedder.manifest.identity
         self._hits = defaultdict[str, Counter[str]](Counter)
+        self._hits_in_tick, self._is_core_free = 0, False
         self._reviews: dict[tuple[Audience, str, str], tuple[Review, Snapshot]] = {}
         self._saving_reviews = asyncio.Lock()
         self._logged: dict[str, float] = {}
@@ -72,6 +76,7 @@ class Upkeep:
     def note_hit(self, tenant: str, entry_id: str) -> None:
         """Hits are counted in memory, so that serving one writes nothing."""
         self._hits[tenant][entry_id] += 1
+        self._hits_in_tick += 1
 
     async def note_review(self, review: Review, seen: Snapshot) -> None:
         """A served match is written later: nothing may wait between a hit's last check and it."""
@@ -121,6 +126,7 @@ class Upkeep:
         jobs = [
             (self.follower.repair, _TICK),
             (self._refresh, _TICK),
+            (self.make_room_for_hits, _TICK),
             (self._share_policy, 2 * _TICK),
             (self.watch_replicas, 1),
             (self.save_hits, _SAVE_HITS_EVERY),
@@ -152,6 +158,13 @@ class Upkeep:
         self._policies.refresh()
         if any(self._matcher.faults.values()):
             await self._matcher.probe()
+
+    async def make_room_for_hits(self) -> None:
+        """While hits are frequent they get a core to themselves. Otherwise the models have all."""
+        frequent, self._hits_in_tick = self._hits_in_tick >= _FREQUENT_HITS, 0
+        if frequent or self._is_core_free:
+            keep_a_core_free(frequent)
+        self._is_core_free = frequent
 
     async def _share_policy(self) -> None:
         """Every replica keeps offering its edition, so a ledger that loses it gets it back."""

@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="environments")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="tables and plot")
-    parser.add_argument("--seconds", type=float, default=3, help="of each warm round")
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each warm round")
     parser.add_argument("--entries", type=int, default=100_000, help="in the large cache")
     parser.add_argument("--churn", type=int, default=5_000, help="the size limit to churn")
     options = vars(parser.parse_args())

@@ -11,7 +11,7 @@ from cache_service.matching.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
 
 CONNECTIONS = (1, 16)
 EXACT, SEMANTIC = b'"reason":"exact"', b'"reason":"semantic"'
-ROUNDS = 3
+ROUNDS = 6
 _FIRST_TIME = 300
 _TENANT = "personal_guard = false"
 """Otherwise the questions that it refuses would count as quick misses."""
@@ -65,7 +65,26 @@ async def hits(run: Run) -> None:
                     shares[name].append(sample.rate / base.rate)
         for name, share in shares.items():
             run.target(f"{name}: requests/s against a bare FastAPI route", share, "at least", 0.7)
+        await _between_stores(run, ours.url, exact)
         await _saturated(run, ours.url, exact, [pair.b for pair in kept])
+
+
+async def _between_stores(run: Run, url: str, exact: list[bytes]) -> None:
+    """Each write drops the remembered replies, so these hits read the ledger."""
+
+    async def keep_storing() -> None:
+        while True:
+            await drive(url, [store("Is parking free?")], expect=b'"stored":true')
+            await asyncio.sleep(0.02)
+
+    storing = asyncio.create_task(keep_storing())
+    for connections in CONNECTIONS:
+        sample = await drive(
+            url, exact, connections, expect=EXACT, seconds=ROUNDS * run.seconds / 2
+        )
+        run.sample("Exact hit, warm, with a store every 20 ms", connections, sample)
+    if not storing.cancel():
+        storing.result()
 
 
 async def _saturated(run: Run, url: str, exact: list[bytes], texts: list[str]) -> None:
@@ -77,7 +96,7 @@ async def _saturated(run: Run, url: str, exact: list[bytes], texts: list[str]) -
         for _ in range(ROUNDS):
             idle += await drive(url, exact, connections, expect=EXACT, seconds=run.seconds)
             flood = asyncio.create_task(drive(url, fresh, 8, seconds=run.seconds + 0.5))
-            await asyncio.sleep(0.5)
+            await drive(url, exact, connections, expect=EXACT, seconds=0.5)
             busy += await drive(url, exact, connections, expect=EXACT, seconds=run.seconds)
             behind += await flood
         run.sample("*Exact hit, models idle*", connections, idle)

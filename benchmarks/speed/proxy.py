@@ -10,8 +10,10 @@ from benchmarks.speed.report import Run
 _HOT = 100
 """LiteLLM's memory cache holds 200 answers."""
 _TOOLS = [{"type": "function", "function": {"name": "order", "parameters": {"type": "object"}}}]
+_NO_CACHE = {"cache": {"no-cache": True, "no-store": True}}
+"""LiteLLM caches requests with tools unless it is told not to."""
 _BACKEND_MS = (0, 200)
-_EACH = 30
+_EACH = 15
 """Requests on each connection in a round."""
 
 
@@ -69,7 +71,7 @@ async def _added(run: Run, backend: str, ours: str, peer: str, texts: list[str])
         loads = {"*Backend alone*": (backend, {}, b"")}
         for kind, (fields, expect) in kinds.items():
             loads[f"Proxy, {kind}"] = ours, fields, expect
-            loads[f"*LiteLLM, {kind}*"] = peer, fields, b""
+            loads[f"*LiteLLM, {kind}*"] = peer, fields | (_NO_CACHE if fields else {}), b""
         samples = dict.fromkeys(loads, Sample())
         limit = {"max_tokens": delay} if delay else {}
         for _, (name, (url, fields, expect)) in itertools.product(range(ROUNDS), loads.items()):

@@ -1,4 +1,7 @@
-"""Served paraphrases against false hits, for the service and for the peers' defaults."""
+"""Served paraphrases against false hits, for the service and for the peers' default thresholds.
+
+The peers get our embedder, and not their own.
+"""
 
 from contextlib import closing
 
@@ -13,6 +16,14 @@ from cache_service.tuning.bench import Bench
 from cache_service.tuning.scoring import score_pairs
 
 _SAME_RATES = (0.01, 0.02, 0.05)
+_PLAIN = {
+    "all": (57.8, 65.1, 81.1),
+    "en": (57.2, 71.5, 89.6),
+    "zh": (53.1, 62.2, 78.5),
+    "other": (58.8, 66.7, 75.2),
+}
+"""The baseline, measured at commit d265cac: the same judge with its feed-forward outputs in full
+precision, reading every candidate. Scores do not drift with the machine's load, as times do."""
 
 
 async def quality(run: Run) -> None:
@@ -27,13 +38,20 @@ async def quality(run: Run) -> None:
     points = {}
     for name, hits in served.items():
         wrong, right = points[name] = np.mean(hits, where=~same), np.mean(hits, where=same)
-        run.note(f"{name} by default serves {right:.1%} of paraphrases and {wrong:.1%} of traps.")
+        run.note(f"At its default threshold {name} serves {right:.1%}, and {wrong:.1%} of traps.")
     levels = np.array([score.level for score in scores])
     groups = np.array([pair.lang if pair.lang in ("en", "zh") else "other" for pair in pairs])
-    for group in ("en", "zh", "other"):
-        wrong, right = _curve(levels[groups == group], same[groups == group])
-        rates = " / ".join(f"{right[wrong <= rate].max():.1%}" for rate in _SAME_RATES)
-        run.note(f"Served in {group} at 1% / 2% / 5% false hits: {rates}.")
+    chosen = {"all": np.full(len(pairs), True)} | {
+        name: groups == name for name in np.unique(groups)
+    }
+    for group, within in chosen.items():
+        wrong, right = _curve(levels[within], same[within])
+        rates = [100 * right[wrong <= rate].max() for rate in _SAME_RATES]
+        now, then = (" / ".join(f"{r:.1f}" for r in some) for some in (rates, _PLAIN[group]))
+        run.note(f"Served in {group} at 1% / 2% / 5% false hits: {now}; plainly, {then}.")
+        if group == "all":
+            lost = np.subtract(_PLAIN[group], rates).tolist()
+            run.target("Points of served paraphrases lost at those rates", lost, "at most", 2)
     cosines = np.array([score.cosine_level for score in scores])
     _plot(run, _curve(levels, same), _curve(cosines, same), points)
 
@@ -53,7 +71,7 @@ def _plot(run: Run, judged: tuple, cosine: tuple, points: dict[str, tuple[float,
         at, left = (100 * wrong, 100 * right), wrong > 0.5
         axes.plot(*at, "o", color="C0" if name == "cache-service" else "C1")
         axes.annotate(
-            f"{name} by default\n{right:.1%} served, {wrong:.1%} false",
+            f"{name}'s default threshold\n{right:.1%} served, {wrong:.1%} false",
             at,
             xytext=(-8, 2) if left else (8, -22),
             textcoords="offset points",

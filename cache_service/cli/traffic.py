@@ -21,7 +21,7 @@ from cache_service.cli.measuring import (
     write_output,
 )
 from cache_service.cli.remote import LOCAL, Key, Url, fetch
-from cache_service.core.errors import InvalidInputError, SetupError
+from cache_service.core.errors import InvalidInputError
 from cache_service.tuning import export
 
 app = typer.Typer()
@@ -119,30 +119,6 @@ def export_feedback(
 
 def _rows(export_file: bytes) -> export.Rows:
     return [dict(json.loads(line)) for line in export_file.splitlines()]
-
-
-def _fetch(url: str, route: str, key: str | None) -> export.Rows:
-    import httpx2
-
-    # The HTTP library's own complaint would quote the key.
-    if key and not all("!" <= char <= "~" for char in key):
-        raise InvalidInputError("--key", "must be printable ASCII without spaces")
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    try:
-        response = httpx2.get(f"{url.rstrip('/')}/v1/{route}", headers=headers, timeout=120)
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise SetupError(f"Cannot reach the service: {error}. Check --url.") from error
-    if response.status_code in (401, 403):
-        raise SetupError(
-            f"The service answered {response.status_code}. Set CACHE_SERVICE_API_KEY or --key to "
-            "one of the tenant's keys with the admin role."
-        )
-    if response.status_code != 200 or "ndjson" not in response.headers.get("content-type", ""):
-        raise SetupError(
-            f"GET /v1/{route} answered {response.status_code} with no export. Check that --url "
-            "is the root of a cache-service that is ready."
-        )
-    return [json.loads(line) for line in response.content.splitlines()]
 
 
 def _check_out(out: Path | None) -> None:

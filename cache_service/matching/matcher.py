@@ -1,5 +1,6 @@
 """The models, as the cache calls them: asynchronous, bounded, and remembering their results."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,8 @@ from cache_service.matching.worker import Worker
 
 _READINGS = 10_000
 _VERDICTS = 100_000
-_KEYS = _PRECEDENTS = 20_000
+_PRECEDENTS = 20_000
+_KEY_BYTES = 16 << 20
 
 MemoryKey = tuple[str, str | None, str]
 """A tenant, a user and a hash."""
@@ -46,6 +48,8 @@ class Precedent:
 
     terms: tuple[object, ...]
     """All else that the search depended on. With other terms it might end otherwise."""
+    clock: int
+    """The tenant's. A revision can bring a nearer, imported answer into sight."""
     question: str
     entry_id: str
     pair: str
@@ -56,6 +60,11 @@ class Precedent:
 def similarity(a: bytes, b: bytes) -> float:
     """The cosine of two unit vectors."""
     return min(1.0, float(np.frombuffer(a, "<f4") @ np.frombuffer(b, "<f4")))
+
+
+def _bytes_of(key: Key) -> int:
+    audience = key.audience
+    return 700 + sum(map(sys.getsizeof, (audience.user, *audience.scope)))
 
 
 class Matcher:
@@ -70,7 +79,7 @@ class Matcher:
         self._judging = Worker("judge", threads=judge.threads, deadline=deadline, queue=queue)
         self._readings = LRUCache[MemoryKey, Reading](_READINGS)
         self._verdicts = LRUCache[MemoryKey, Verdict](_VERDICTS)
-        self.keys = LRUCache[MemoryKey, Key](_KEYS)
+        self.keys = LRUCache[MemoryKey, Key](_KEY_BYTES, _bytes_of)
         self.precedents = LRUCache[MemoryKey, Precedent](_PRECEDENTS)
         self._forgettings = 0
 

@@ -25,7 +25,11 @@ class Tuned(BaseModel):
     pooled: Confidence
     languages: dict[str, Confidence] = {}
     basis: dict[str, Any] = {}
-    """How the thresholds were chosen. It is for people; the service does not read it."""
+    """How the thresholds were chosen. It never changes a decision."""
+
+    def is_measured_with(self, arithmetic: str) -> bool:
+        """Thresholds that were written by hand claim no bound, and so have none to lose."""
+        return "certificates" not in self.basis or self.basis.get("arithmetic") == arithmetic
 
 
 class Policy(BaseModel):
@@ -52,8 +56,9 @@ class Policy(BaseModel):
 class Policies:
     """The thresholds in force: the tenant's, else the policy file's default, else the shipped."""
 
-    def __init__(self, path: Path, *, embedder: str, judge: str) -> None:
+    def __init__(self, path: Path, *, embedder: str, judge: str, arithmetic: str) -> None:
         self._path = path
+        self._arithmetic = arithmetic
         self._models = (embedder, judge)
         shipped = Policy.read(SHIPPED_POLICY)
         self._shipped = shipped.default if self._fits(shipped) else None
@@ -107,6 +112,12 @@ class Policies:
                 "These models need tuning: the shipped thresholds were chosen for others, so a "
                 f"confidence of {UNTUNED.pooled} is required meanwhile. Run `cache-service tune "
                 "--max-false-hits 0.02` with the same --config and --data-dir."
+            )
+        in_force = [self._tuned(None), *(self._policy.tenants.values() if self._policy else ())]
+        if any(tuned and not tuned.is_measured_with(self._arithmetic) for tuned in in_force):
+            found.append(
+                "Some thresholds were chosen with another quantisation of the judge. They stay in "
+                "force, but scores differ a little, so run `cache-service tune` to renew the bound."
             )
         return found
 

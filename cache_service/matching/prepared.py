@@ -48,6 +48,11 @@ class Manifest:
     device: Device = "cpu"
     format: int = FORMAT
 
+    @property
+    def arithmetic(self) -> str:
+        """Scores move a little with this, though the weights are the same."""
+        return f"int8-{self.format}" if self.quantised else "float32"
+
 
 @dataclass(frozen=True, slots=True)
 class Prepared:

@@ -3,7 +3,9 @@
 import logging
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +16,9 @@ from cache_service.core.errors import SetupError
 from cache_service.matching.prepared import Device
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_NICENESS = 15
+_PREFIX = "model-"
+_NICENESS = 5
+"""Much more would starve the models on a machine that has other work."""
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +63,25 @@ def usable_cores() -> int:
 
 def model_threads(name: str, count: int) -> ThreadPoolExecutor:
     """They give way to the event loop, so that busy models do not delay exact hits."""
-    return ThreadPoolExecutor(count, thread_name_prefix=name, initializer=_give_way)
+    return ThreadPoolExecutor(count, thread_name_prefix=_PREFIX + name, initializer=_give_way)
 
 
 def _give_way() -> None:
     # Only Linux gives each thread a priority of its own.
     if sys.platform == "linux":
-        os.nice(_NICENESS)
+        with suppress(OSError):
+            usual = os.getpriority(os.PRIO_PROCESS, os.getpid())
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), usual + _NICENESS)
+
+
+def keep_a_core_free(wanted: bool) -> None:
+    """Keep the models' threads off one of the caller's cores, or let them back onto it.
+
+    A thread of any priority runs to the end of its time slice, which is many hits long.
+    """
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        for thread in threading.enumerate():
+            if thread.name.startswith(_PREFIX) and thread.native_id:
+                with suppress(OSError):
+                    os.sched_setaffinity(thread.native_id, (wanted and cores[1:]) or cores)

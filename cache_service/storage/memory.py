@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 from cache_service.storage.partition import Partition
 from cache_service.storage.ports import Point
@@ -35,7 +35,8 @@ class MemoryIndex:
         self._homes: dict[str, Partition] = {}
         self._editions = itertools.count()
         self.cursor: str | None = None
-        with suppress(OSError, EOFError, BadZipFile, KeyError, ValueError, RuntimeError):
+        # Damage to an archive can surface as nearly any exception.
+        with suppress(Exception):
             self._load()
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -73,6 +74,7 @@ class MemoryIndex:
     def _remove(self, question: str) -> None:
         if (partition := self._homes.pop(question, None)) is not None:
             partition.remove(question)
+            partition.edition = next(self._editions)
             if not partition.questions:
                 del self._partitions[partition.name]
 

@@ -231,6 +231,6 @@ class Index(Protocol):
         """Question keys, nearest first."""
 
     def edition(self, partition: str) -> object:
-        """A value that changes when the partition gains a question, and perhaps at other times."""
+        """A value that changes whenever the partition does, and perhaps at other times."""
 
     async def close(self) -> None: ...

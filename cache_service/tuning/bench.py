@@ -57,7 +57,10 @@ class Bench:
         self.rules = self._tenant_settings.rules
         self.embedder, self.judge = (p.manifest for p in wiring.prepare_models(settings.models))
         self.policies = Policies(
-            settings.policy_path, embedder=self.embedder.identity, judge=self.judge.identity
+            settings.policy_path,
+            embedder=self.embedder.identity,
+            judge=self.judge.identity,
+            arithmetic=self.judge.arithmetic,
         )
         self.memo = Memo(settings.models.cache_dir)
         self._version = digest(asdict(self.embedder), asdict(self.judge), _code_version())

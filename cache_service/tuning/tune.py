@@ -72,6 +72,7 @@ def tune(
     if thresholds:
         record = basis | {
             "pairs": fingerprint([item.pair for item in scored]),
+            "arithmetic": bench.judge.arithmetic,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
         }
         tuned = Tuned(pooled=thresholds.pooled, languages=dict(thresholds.languages), basis=record)

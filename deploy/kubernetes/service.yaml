@@ -51,9 +51,6 @@ spec:
               value: redis://:$(REDIS_PASSWORD)@redis:6379/0
             - name: CACHE_SERVICE_STORAGE__QDRANT_URL
               value: http://qdrant:6333
-            # The process sees all of the node's cores. Keep this at the CPU limit.
-            - name: CACHE_SERVICE_MODELS__THREADS
-              value: "2"
           # A new pod must reach its stores. After that it stays in the Service while they are
           # down, because it still answers with misses and forwards to the providers.
           startupProbe:

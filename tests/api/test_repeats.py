@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from cache_service import Question
 from cache_service.matching.policy import Policy, Tuned
 from cache_service.storage.sqlite import SqliteLedger
 from tests.support import PARAPHRASE, STORED, post
@@ -114,6 +115,30 @@ async def test_a_repeat_finds_a_nearer_question(ask, acme):
     nearer = "What's the time limit for getting refunds?"
     await post(acme, "store", query=nearer, answer=2, **SCOPE)
     assert (await ask(PARAPHRASE))["answer"] == 2
+
+
+@pytest.mark.parametrize("documents", [{"d": "1"}, {"e": "1"}])
+async def test_a_newer_answer_is_served_before_the_index_hears_of_it(
+    ask, acme, service, monkeypatch, documents
+):
+    monkeypatch.setattr(service.index, "edition", lambda _: "as on a replica that lags")
+    assert (await ask(PARAPHRASE, language="en"))["answer"] == 1
+    await post(acme, "store", query=STORED, answer=2, documents=documents, **SCOPE)
+    assert (await ask(PARAPHRASE, language="en"))["answer"] == 2
+
+
+async def test_any_revision_renews_the_search(ask, acme, service, calls):
+    searches = calls(service.index, "search")
+    await post(acme, "revisions", type="document.created", data={"id": "new", "version": "1"})
+    assert (await ask(PARAPHRASE))["hit"]
+    assert len(searches) == 1
+
+
+async def test_remembered_keys_are_bounded_by_their_size(service):
+    for number in range(100):
+        scope = [f"{number} {part} {'x' * 1_000}" for part in range(256)]
+        service.cache.key(Question(STORED, scope=scope, language="en"))
+    assert 0 < len(service.matcher.keys) < 70
 
 
 @pytest.mark.parametrize(("threshold", "hit"), [(1, False), (0.5, True)])

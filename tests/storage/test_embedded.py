@@ -51,3 +51,19 @@ async def test_a_saved_index_is_read_once_and_leaves_no_vector_on_disk(tmp_path)
     assert [await reopened.search(name, near, 8, 0.3) for name in "pq"] == [["a", "b"], ["c"]]
     assert not folder.exists()
     assert MemoryIndex(folder, "embedder", 4).cursor is None
+
+
+async def test_no_flipped_bit_stops_a_start_or_changes_the_index(tmp_path):
+    folder, near = tmp_path / "index", unit(1, 0, 0, 0)
+    index = MemoryIndex(folder, "embedder", 4)
+    await index.apply([Point("a", "p", near)], "7")
+    await index.close()
+    saved, outcomes = (folder / "index.zip").read_bytes(), set()
+    for bit in range(8 * len(saved)):
+        damaged = bytearray(saved)
+        damaged[bit // 8] ^= 1 << bit % 8
+        folder.mkdir(exist_ok=True)
+        (folder / "index.zip").write_bytes(damaged)
+        opened = MemoryIndex(folder, "embedder", 4)
+        outcomes.add(opened.cursor and (opened.cursor, *await opened.search("p", near, 8, 1)))
+    assert outcomes == {None, ("7", "a")}
