@@ -40,11 +40,12 @@ async def round_trips(replicas, server: RedisServer) -> None:
     context = unique()
     await replicas[0].post("store", query=STORED, context=context, answer=1)
     await time_until_hit(replicas[1], query=PARAPHRASE, context=context)
-    for kind, query in (("exact", STORED), ("semantic", PARAPHRASE)):
+    for kind, query in (("exact", STORED), ("semantic", PARAPHRASE), ("repeated", PARAPHRASE)):
         with server.admin.monitor() as monitor:
             for _ in range(REPEATS):
-                reply = await replicas[1].post("lookup", query=query, context=context)
-                assert reply["reason"] == kind
+                # An explanation takes the whole search, as a first time does.
+                fields = {"query": query, "context": context, "explain": kind == "semantic"}
+                assert (await replicas[1].post("lookup", **fields))["hit"]
             server.admin.echo("end")
             sent = []
             while (seen := monitor.next_command())["command"] != "ECHO end":

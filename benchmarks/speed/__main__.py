@@ -6,6 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
+import psutil
 import uvloop
 
 from benchmarks.speed import lookups, proxy, quality, size
@@ -39,11 +40,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         run = Run(scratch=Path(scratch), **options)
         run.out.mkdir(parents=True, exist_ok=True)
-        run.note(
-            f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}."
-        )
+        before = psutil.cpu_times()
         for part in parts:
             uvloop.run(PARTS[part](run))
+        after = psutil.cpu_times()
+        stolen = getattr(after, "steal", 0) - getattr(before, "steal", 0)
+        run.note(
+            f"{usable_cores()} {platform.machine()} cores, Python {platform.python_version()}. "
+            f"The host took {stolen / (sum(after) - sum(before)):.1%} of their time for others."
+        )
     (run.out / "results.md").write_text(run.markdown() + "\n")
     print(f"\n{run.markdown()}\n\nThis is also in {run.out / 'results.md'}.")
 
