@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import logging
 import random
 import statistics
 import tempfile
@@ -143,6 +144,8 @@ async def escalation(models: Models) -> None:
 
 
 async def main() -> None:
+    # The floods are refused on purpose, and each refusal would be logged.
+    logging.disable(logging.WARNING)
     start, models = time.perf_counter(), load_models(ModelSettings())
     for measure in (stampede, fairness, escalation):
         await measure(models)
