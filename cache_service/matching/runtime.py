@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -29,9 +29,12 @@ def choose_device(wanted: Device | Literal["auto"]) -> Device:
         return "cpu"
     cause = "ONNX Runtime has no CUDA provider; install onnxruntime-gpu in place of onnxruntime"
     if _CUDA in onnxruntime.get_available_providers():
-        onnxruntime.preload_dlls()
+        # ONNX Runtime prints its complaints, and standard output may be a command's JSON.
+        with redirect_stdout(sys.stderr):
+            onnxruntime.preload_dlls()
+            trial = open_session(Path(get_example("sigmoid.onnx")), "cuda")
         # A provider that cannot start is left out of the session, with no exception.
-        if _CUDA in open_session(Path(get_example("sigmoid.onnx")), "cuda").get_providers():
+        if _CUDA in trial.get_providers():
             return "cuda"
         cause = "ONNX Runtime's CUDA provider did not start; see its message above"
         log.warning("%s.", cause)

@@ -28,11 +28,13 @@ def test_without_cuda_the_cpu_is_used_unless_cuda_was_demanded():
 
 @without_cuda
 @pytest.mark.filterwarnings("ignore:Specified provider")
-def test_a_cuda_provider_that_does_not_start_is_not_chosen(monkeypatch, caplog):
+def test_a_cuda_provider_that_does_not_start_is_not_chosen(monkeypatch, caplog, capsys):
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load"))
     listed = [*onnxruntime.get_available_providers(), "CUDAExecutionProvider"]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
     assert choose_device("auto") == "cpu"
     assert "did not start" in caplog.text
+    assert capsys.readouterr().out == ""
     with pytest.raises(SetupError, match="did not start"):
         choose_device("cuda")
 
