@@ -227,7 +227,7 @@ class Lookups:
                     question, key, reading.vector, threshold, snapshot
                 )
                 reason = Reason.NO_CANDIDATE
-        finding = Finding([*exact.candidates, *finding.candidates], finding.hit)
+        finding = replace(finding, candidates=[*exact.candidates, *finding.candidates])
         if finding.hit:
             entry, match = finding.hit
             scores, served = (match.similarity, match.confidence), rules.mode == "semantic"
@@ -235,7 +235,10 @@ class Lookups:
                 key.audience, entry.id, entry.query, question.query, *scores, served, self._clock()
             )
             if not isinstance(question, Trial):
-                await self._upkeep.note_review(review, snapshot)
+                is_noted = await self._upkeep.note_review(review, snapshot)
+                # A repeat leaves no record, so only a match that has one may be repeated.
+                if served and is_noted and finding.precedent:
+                    self._search.remember(question, key, finding.precedent)
             reason = Reason.SEMANTIC if served else Reason.SHADOW
         elif cites_old_version(question.documents, snapshot):
             reason = Reason.STALE

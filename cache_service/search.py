@@ -30,6 +30,7 @@ class Finding:
 
     candidates: list[Candidate]
     hit: tuple[Entry, Match] | None = None
+    precedent: Precedent | None = None
 
 
 def _choose(
@@ -134,18 +135,22 @@ class SemanticSearch:
                         hit = entry, Match("semantic", entry.query, cosine, verdict.confidence)
                 candidate = replace(candidate, reason=reason, confidence=verdict.confidence)
             seen.append(candidate)
-        if hit is not None:
-            entry, match = hit
-            self.matcher.precedents[question.tenant, question.user, key.question] = Precedent(
-                terms,
-                before.clock,
-                entry.key.question,
-                entry.id,
-                pair_of(entry.query, question.query),
-                match.similarity,
-                match.confidence,
-            )
-        return Finding(seen, hit)
+        if hit is None:
+            return Finding(seen)
+        entry, match = hit
+        precedent = Precedent(
+            terms,
+            before.clock,
+            entry.key.question,
+            entry.id,
+            pair_of(entry.query, question.query),
+            match.similarity,
+            match.confidence,
+        )
+        return Finding(seen, hit, precedent)
+
+    def remember(self, question: Question, key: Key, precedent: Precedent) -> None:
+        self.matcher.precedents[question.tenant, question.user, key.question] = precedent
 
     def precedent(self, question: Question, key: Key, threshold: float) -> Precedent | None:
         """The last search's match, if a new search would begin from the same facts."""

@@ -78,13 +78,19 @@ class Upkeep:
         self._hits[tenant][entry_id] += 1
         self._hits_in_tick += 1
 
-    async def note_review(self, review: Review, seen: Snapshot) -> None:
-        """A served match is written later: nothing may wait between a hit's last check and it."""
+    async def note_review(self, review: Review, seen: Snapshot) -> bool:
+        """A served match is written later: nothing may wait between a hit's last check and it.
+
+        Returns False if too many are waiting to be written.
+        """
         if not review.served:
             await self._ledger.add_review(review, seen)
         elif len(self._reviews) < _PENDING_REVIEWS:
             pair = (review.audience, review.entry_id, review.query)
             self._reviews[pair] = review, replace(seen, states={}, entries=())
+        else:
+            return False
+        return True
 
     def note_fault(self, error: UnavailableError) -> None:
         self._metrics.faults.labels(error.component).inc()

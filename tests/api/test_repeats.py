@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from cache_service import Question
+from cache_service import Question, upkeep
 from cache_service.matching.policy import Policy, Tuned
 from cache_service.storage.sqlite import SqliteLedger
 from tests.support import PARAPHRASE, STORED, post
@@ -132,6 +132,15 @@ async def test_any_revision_renews_the_search(ask, acme, service, calls):
     await post(acme, "revisions", type="document.created", data={"id": "new", "version": "1"})
     assert (await ask(PARAPHRASE))["hit"]
     assert len(searches) == 1
+
+
+async def test_a_match_that_found_the_review_queue_full_is_recorded_later(service, monkeypatch):
+    await service.cache.store(Question(STORED), "answer")
+    for room in (0, 1):
+        monkeypatch.setattr(upkeep, "_PENDING_REVIEWS", room)
+        assert (await service.cache.lookup_briefly(Question(PARAPHRASE), min_confidence=0)).hit
+        await service.upkeep.save_reviews()
+        assert len(await service.ledger.reviews("default")) == room
 
 
 async def test_remembered_keys_are_bounded_by_their_size(service):

@@ -64,7 +64,7 @@ def test_one_process_owns_the_folder_loads_no_torch_and_stops_cleanly(tmp_path):
             assert "onnxruntime" in loaded
             assert "libtorch" not in loaded
     assert process.popen.returncode == 0
-    assert (tmp_path / "data" / "index" / "seal.json").exists()
+    assert (tmp_path / "data" / "index" / "index.zip").exists()
 
 
 def test_with_no_key_it_listens_on_loopback_only(tmp_path):
