@@ -39,11 +39,11 @@ _PROBES = [
     ("¿Dónde puedo aparcar?", "¿Cuánto cuesta aparcar?"),
     ("パスワードの変更方法", "パスワードを変えるにはどうすればいいですか"),
 ]
-Inputs = dict[str, Tensor]
-
 _INPUTS = ("input_ids", "attention_mask")
 _MIN_COSINE = 0.98
 _MAX_MEAN_DRIFT = 0.03
+
+Inputs = dict[str, Tensor]
 
 
 class _RowScaled(nn.Module):
@@ -55,12 +55,13 @@ class _RowScaled(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.linear = linear
+        # Under their usual names, since some models read them from outside.
+        self.weight, self.bias = linear.weight, linear.bias
 
     def forward(self, states: Tensor) -> Tensor:
         peak = states.abs().amax(-1, keepdim=True) + 1e-6
-        result = nn.functional.linear(states / peak, self.linear.weight) * peak
-        return result if self.linear.bias is None else result + self.linear.bias
+        result = nn.functional.linear(states / peak, self.weight) * peak
+        return result if self.bias is None else result + self.bias
 
 
 def _scale_rows(module: nn.Module) -> None:
