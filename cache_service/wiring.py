@@ -176,12 +176,7 @@ async def open_service(
         index = _open_index(storage, folder, embedder)
         stack.push_async_callback(index.close)
 
-        policies = Policies(
-            settings.policy_path,
-            embedder=embedder.identity,
-            judge=judge.identity,
-            arithmetic=judge.arithmetic,
-        )
+        policies = Policies(settings.policy_path, embedder, judge)
         for warning in policies.warnings:
             log.warning(warning)
         metrics = Metrics(tracer)

@@ -4,7 +4,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic_core import to_json
 
 from cache_service.api.auth import Caller
-from cache_service.api.body import described, parse, read_body
+from cache_service.api.body import described, parse
 from cache_service.api.problems import documented
 from cache_service.api.repeats import Moment, Repeats
 from cache_service.api.schemas import (
@@ -15,10 +15,9 @@ from cache_service.api.schemas import (
     StoreBody,
     StoreReply,
 )
-from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.api.state import body_of, caller_of, raw_body_of, service_of
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
-from cache_service.wiring import Service
 
 router = APIRouter(prefix="/v1", tags=["Entries"], responses=documented(401, 403, 422, 503))
 WITH_BODY = documented(400, 413)
@@ -29,18 +28,16 @@ WITH_BODY = documented(400, 413)
 )
 async def lookup(request: Request) -> Response:
     """Find a stored answer to a question. A miss says why, and carries a lease for the store."""
-    state = request.app.state
-    service: Service = state.service
-    repeats: Repeats = state.repeats
+    repeats: Repeats = request.app.state.repeats
     caller = caller_of(request, "lookup")
-    raw = await read_body(request, service.settings.server.max_body_bytes)
+    raw = await raw_body_of(request)
     found = repeats.find(caller, raw)
     if not isinstance(found, Moment):
         return _with_age(*found)
     body = parse(LookupBody, raw)
     caller.require_scope(body.scope)
-    question = body.question(caller.tenant)
-    look_up = service.cache.lookup if body.explain else service.cache.lookup_briefly
+    cache, question = service_of(request).cache, body.question(caller.tenant)
+    look_up = cache.lookup if body.explain else cache.lookup_briefly
     result = await look_up(question, min_confidence=body.min_confidence or 0.0)
     reply = _render(result, explain=body.explain)
     if result.age is None:

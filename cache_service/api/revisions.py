@@ -9,7 +9,7 @@ from cache_service.api import github
 from cache_service.api.body import described, parse, read_body
 from cache_service.api.problems import documented
 from cache_service.api.schemas import RevisionBody, RevisionReply
-from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.api.state import body_of, caller_of, raw_body_of, service_of
 from cache_service.core.reasons import Reason
 from cache_service.core.results import RevisionResult
 
@@ -48,7 +48,7 @@ async def revise(request: Request) -> RevisionReply:
 async def document_webhook(request: Request, tenant: str) -> RevisionReply:
     """The same event, signed as Standard Webhooks with the tenant's `webhook_secret`."""
     service, secret = service_of(request), _secret(request, tenant)
-    body = await read_body(request, service.settings.server.max_body_bytes)
+    body = await raw_body_of(request)
     try:
         Webhook(secret).verify(body, dict(request.headers), json_parse=False)
     except WebhookVerificationError:

@@ -18,7 +18,9 @@ def caller_of(request: Request, role: Role) -> Caller:
     return keyring.caller(request, role)
 
 
+async def raw_body_of(request: Request) -> bytes:
+    return await read_body(request, service_of(request).settings.server.max_body_bytes)
+
+
 async def body_of(request: Request, model: type[M]) -> M:
-    return parse(
-        model, await read_body(request, service_of(request).settings.server.max_body_bytes)
-    )
+    return parse(model, await raw_body_of(request))

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cache_service.core.policy import Thresholds
-from cache_service.matching.prepared import FITTED
+from cache_service.matching.prepared import FITTED, Manifest
 
 SHIPPED_POLICY = FITTED / "policy.json"
 UNTUNED = Thresholds(0.99)
@@ -56,10 +56,10 @@ class Policy(BaseModel):
 class Policies:
     """The thresholds in force: the tenant's, else the policy file's default, else the shipped."""
 
-    def __init__(self, path: Path, *, embedder: str, judge: str, arithmetic: str) -> None:
+    def __init__(self, path: Path, embedder: Manifest, judge: Manifest) -> None:
         self._path = path
-        self._arithmetic = arithmetic
-        self._models = (embedder, judge)
+        self._arithmetic = judge.arithmetic
+        self._models = (embedder.identity, judge.identity)
         shipped = Policy.read(SHIPPED_POLICY)
         self._shipped = shipped.default if self._fits(shipped) else None
         self._policy: Policy | None = None

@@ -56,12 +56,7 @@ class Bench:
         self._tenant_settings = settings.tenants.get(self.tenant, TenantSettings())
         self.rules = self._tenant_settings.rules
         self.embedder, self.judge = (p.manifest for p in wiring.prepare_models(settings.models))
-        self.policies = Policies(
-            settings.policy_path,
-            embedder=self.embedder.identity,
-            judge=self.judge.identity,
-            arithmetic=self.judge.arithmetic,
-        )
+        self.policies = Policies(settings.policy_path, self.embedder, self.judge)
         self.memo = Memo(settings.models.cache_dir)
         self._version = digest(asdict(self.embedder), asdict(self.judge), _code_version())
 

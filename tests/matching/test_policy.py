@@ -1,6 +1,7 @@
 import pytest
 
 from cache_service.matching.policy import Policies, Policy, Tuned
+from cache_service.matching.prepared import Manifest
 
 
 @pytest.mark.parametrize(
@@ -16,6 +17,7 @@ def test_thresholds_from_another_quantisation_stay_in_force_with_a_warning(tmp_p
     path, models = tmp_path / "policy.json", {"embedder": "e", "judge": "j"}
     tenants = {"acme": Tuned(pooled=0.7, basis=basis)}
     Policy(**models, default=Tuned(pooled=0.9), tenants=tenants).write(path)
-    policies = Policies(path, **models, arithmetic="int8-2")
+    embedder, judge = (Manifest(name, name, 128, 3, quantised=True, format=2) for name in "ej")
+    policies = Policies(path, embedder, judge)
     assert policies.thresholds("acme").of("en") == 0.7
     assert any("quantisation" in warning for warning in policies.warnings) is warned
