@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.support import call, read_rows
-from cache_service.matching.models import Embedder
+from cache_service.matching.models.encoders import Embedder
 from cache_service.settings.models import ModelSettings
 from cache_service.wiring import prepare_models
 from tests.support import serve_process

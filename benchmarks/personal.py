@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from cache_service.matching.models import Embedder
-from cache_service.matching.personal import is_personal
+from cache_service.matching.guards.personal import is_personal
+from cache_service.matching.models.encoders import Embedder
 from cache_service.settings.models import ModelSettings
-from cache_service.tuning.pairs import shipped_rows
+from cache_service.tuning.files.pairs import shipped_rows
 from cache_service.wiring import prepare_models
 
 

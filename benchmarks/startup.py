@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from cache_service.matching.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
+from cache_service.matching.models.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
 from tests.support import serve_process
 
 BASELINE = f"""

@@ -14,7 +14,7 @@ from cache_service.core.reasons import Reason
 from cache_service.core.results import LookupResult, RevisionResult, StoreResult
 
 if TYPE_CHECKING:
-    from cache_service.cache import Cache
+    from cache_service.cache.cache import Cache
     from cache_service.client.calls import Cited
     from cache_service.client.clients import AsyncClient, Client
     from cache_service.wiring import open_cache
@@ -40,7 +40,7 @@ __all__ = [
 # Loaded on first use, so that importing the package does not load the model runtime.
 _HEAVY = {
     "AsyncClient": "cache_service.client.clients",
-    "Cache": "cache_service.cache",
+    "Cache": "cache_service.cache.cache",
     "Cited": "cache_service.client.calls",
     "Client": "cache_service.client.clients",
     "open_cache": "cache_service.wiring",

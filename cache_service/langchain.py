@@ -37,7 +37,7 @@ _OF_ONE_CALL = ("id", "usage", "token_usage", "headers")
 
 
 @dataclass(frozen=True, slots=True)
-class _Terms:
+class _Options:
     question: Question
     """Its query and context are filled in from each prompt."""
     query: str | None = None
@@ -56,8 +56,8 @@ class LangChainCache(BaseCache):
             raise TypeError("LangChainCache takes a Client, for asynchronous chains too")
         self._client = client
         self._ttl = ttl
-        self._usual = _Terms(Question("?", scope=scope))
-        self._terms = ContextVar[_Terms]("terms")
+        self._usual = _Options(Question("?", scope=scope))
+        self._options = ContextVar[_Options]("options")
         self._leases = LRUCache[tuple[int, str], tuple[str, list[str | None]]](_PENDING)
         self._lock = threading.Lock()
 
@@ -73,36 +73,36 @@ class LangChainCache(BaseCache):
         template: str | None = None,
     ) -> Iterator[None]:
         """Set key fields for the model calls within, in this thread or task alone. Blocks nest."""
-        outer = self._terms.get(self._usual)
+        outer = self._options.get(self._usual)
         fields = {"scope": scope, "user": user, "language": language, "documents": documents}
         given: dict[str, Any] = {name: v for name, v in fields.items() if v is not None}
-        terms = _Terms(
+        options = _Options(
             replace(outer.question, **given),
             query or outer.query,
             template or outer.template,
             # An inherited template still stands for one prompt, whichever inner block sends it.
             {} if template else outer.named,
         )
-        if terms.template and (terms.query is None or terms.question.documents is None):
+        if options.template and (options.query is None or options.question.documents is None):
             raise InvalidInputError("template", "needs query and documents")
-        token = self._terms.set(terms)
+        token = self._options.set(options)
         try:
             yield
         finally:
-            self._terms.reset(token)
+            self._options.reset(token)
 
     def _question(self, prompt: str, llm_string: str) -> Question | None:
-        terms = self._terms.get(self._usual)
-        if (parts := prompts.split(prompt, llm_string, terms.query, None)) is None:
+        options = self._options.get(self._usual)
+        if (parts := prompts.split(prompt, llm_string, options.query, None)) is None:
             return None
         # A chain may put the question to the model twice, say to rewrite and then to answer it.
-        template = terms.template if parts[0] == terms.query else None
-        if template and terms.named.setdefault(template, prompt) == prompt:
-            parts = prompts.split(prompt, llm_string, terms.query, template) or parts
+        template = options.template if parts[0] == options.query else None
+        if template and options.named.setdefault(template, prompt) == prompt:
+            parts = prompts.split(prompt, llm_string, options.query, template) or parts
         query, context = parts
         try:
             return replace(
-                terms.question, query=query, context=digest("langchain", _FORMAT, context)
+                options.question, query=query, context=digest("langchain", _FORMAT, context)
             )
         except InvalidInputError:  # Blank, or past the cache's limits: the model may still take it.
             return None
@@ -143,7 +143,7 @@ class LangChainCache(BaseCache):
         """Erase what LangChain stored: all of it, or that of the scope and user in force."""
         if kwargs:
             raise TypeError("clear takes no options; narrow it with using(scope=..., user=...)")
-        question = self._terms.get(self._usual).question
+        question = self._options.get(self._usual).question
         scope = question.scope or None
         self._client.purge(Purge(scope=scope, user=question.user, document=_COLLECTION))
 

@@ -9,28 +9,32 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from opentelemetry.trace import Tracer
 
-from cache_service.cache import Cache
+from cache_service.cache.cache import Cache
+from cache_service.cache.maintenance.buffers import HitBuffer, ReviewBuffer
+from cache_service.cache.maintenance.schedule import maintained
+from cache_service.cache.parts import Parts
 from cache_service.core.errors import SetupError
 from cache_service.matching.detect import load_detector
 from cache_service.matching.matcher import Matcher
-from cache_service.matching.models import Embedder, Judge
+from cache_service.matching.models.encoders import Embedder, Judge
+from cache_service.matching.models.prepared import SHIPPED_ADAPTER, Manifest, Prepared, prepare
+from cache_service.matching.models.runtime import choose_device, usable_cores
 from cache_service.matching.policy import Policies
-from cache_service.matching.prepared import SHIPPED_ADAPTER, Manifest, Prepared, prepare
-from cache_service.matching.runtime import choose_device, usable_cores
-from cache_service.metrics import Metrics
-from cache_service.search import SemanticSearch
 from cache_service.settings.models import ModelSettings
 from cache_service.settings.root import Settings, load_settings
 from cache_service.settings.storage import StorageSettings
-from cache_service.storage.memory import MemoryIndex
+from cache_service.storage.index.follower import Follower
+from cache_service.storage.index.memory import MemoryIndex
 from cache_service.storage.ports import Index, Ledger
-from cache_service.storage.sqlite import SqliteLedger
-from cache_service.upkeep import Upkeep
+from cache_service.storage.sqlite.ledger import SqliteLedger
+from cache_service.telemetry.faults import Faults
+from cache_service.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -41,18 +45,15 @@ class Models:
     judge: Judge
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Service:
-    """The cache, with the parts that routes and commands need beside it."""
+@dataclass(frozen=True, kw_only=True)
+class Service(Parts):
+    """The cache's parts, with what routes and commands need beside them."""
 
     settings: Settings
-    cache: Cache
-    ledger: Ledger
-    index: Index
-    matcher: Matcher
-    policies: Policies
-    upkeep: Upkeep
-    metrics: Metrics
+
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache(self)
 
 
 def prepare_models(settings: ModelSettings) -> tuple[Prepared, Prepared]:
@@ -117,8 +118,8 @@ def open_ledger(settings: Settings) -> Ledger:
     storage = settings.storage
     if storage.redis_url is None:
         return SqliteLedger(storage.ledger_path)
-    from cache_service.storage.redis_ledger import RedisLedger
-    from cache_service.storage.redis_link import RedisLink
+    from cache_service.storage.redis.ledger import RedisLedger
+    from cache_service.storage.redis.link import RedisLink
 
     link = RedisLink(
         storage.redis_url.get_secret_value(),
@@ -135,7 +136,7 @@ def _open_index(storage: StorageSettings, folder: Path, embedder: Manifest) -> I
         return MemoryIndex(folder / "index", embedder.identity, embedder.width)
     from qdrant_client import AsyncQdrantClient
 
-    from cache_service.storage.qdrant import SETUP_TIMEOUT, QdrantIndex
+    from cache_service.storage.index.qdrant import SETUP_TIMEOUT, QdrantIndex
 
     client = AsyncQdrantClient(
         url=str(storage.qdrant_url).rstrip("/"),
@@ -180,41 +181,25 @@ async def open_service(
         for warning in policies.warnings:
             log.warning(warning)
         metrics = Metrics(tracer)
-        upkeep = Upkeep(
+        service = Service(
+            settings=settings,
+            tenants={name: tenant.rules for name, tenant in settings.tenants.items()},
             ledger=ledger,
             index=index,
+            follower=Follower(ledger, index, embedder.identity, metrics.index_rebuilds.inc),
             matcher=matcher,
             policies=policies,
+            hits=HitBuffer(ledger, clock),
+            reviews=ReviewBuffer(ledger),
             metrics=metrics,
-            clock=clock,
-            shared_tenants=settings.tenants if storage.redis_url else (),
-            stale={
-                name: t.stale_if_error for name, t in settings.tenants.items() if t.stale_if_error
-            },
-        )
-        await stack.enter_async_context(upkeep.running(storage.sweep_interval))
-        search = SemanticSearch(
-            ledger=ledger,
-            index=index,
-            matcher=matcher,
-            metrics=metrics,
+            faults=Faults(metrics),
             clock=clock,
             candidates=options.candidates,
             judged=options.judged,
         )
-        tenants = {name: tenant.rules for name, tenant in settings.tenants.items()}
-        yield Service(
-            settings=settings,
-            cache=Cache(
-                tenants=tenants, search=search, policies=policies, upkeep=upkeep, metrics=metrics
-            ),
-            ledger=ledger,
-            index=index,
-            matcher=matcher,
-            policies=policies,
-            upkeep=upkeep,
-            metrics=metrics,
-        )
+        shared = storage.redis_url is not None
+        async with maintained(service, sweep_interval=storage.sweep_interval, shared=shared):
+            yield service
 
 
 @asynccontextmanager

@@ -11,7 +11,7 @@ import uvloop
 
 from benchmarks.speed import lookups, proxy, quality, size
 from benchmarks.speed.report import Run
-from cache_service.matching.runtime import usable_cores
+from cache_service.matching.models.runtime import usable_cores
 
 PARTS = {
     "hits": lookups.hits,

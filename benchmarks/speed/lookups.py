@@ -7,7 +7,7 @@ from collections import Counter
 from benchmarks.speed import questions, servers
 from benchmarks.speed.load import Sample, drive, json_of, post, serial
 from benchmarks.speed.report import Run
-from cache_service.matching.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
+from cache_service.matching.models.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
 
 CONNECTIONS = (1, 16)
 EXACT, SEMANTIC = b'"reason":"exact"', b'"reason":"semantic"'

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from benchmarks.speed import questions, servers
 from benchmarks.speed.report import Run
-from cache_service.matching.prepared import DEFAULT_EMBEDDER
+from cache_service.matching.models.prepared import DEFAULT_EMBEDDER
 from cache_service.settings.root import Settings
-from cache_service.tuning.bench import Bench
-from cache_service.tuning.scoring import score_pairs
+from cache_service.tuning.measure.bench import Bench
+from cache_service.tuning.measure.scoring import score_pairs
 
 _SAME_RATES = (0.01, 0.02, 0.05)
 _PLAIN = {

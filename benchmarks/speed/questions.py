@@ -9,7 +9,7 @@ ANSWER = "You can return any item within thirty days of delivery. " * 9
 @functools.cache
 def pairs() -> list:
     """In a fixed, shuffled order."""
-    from cache_service.tuning.pairs import shipped_pairs
+    from cache_service.tuning.files.pairs import shipped_pairs
 
     shipped = list(shipped_pairs("test"))
     return random.Random(0).sample(shipped, len(shipped))

@@ -14,14 +14,14 @@ from benchmarks.speed import questions, servers
 from benchmarks.speed.load import Sample, drive, post, serial
 from benchmarks.speed.lookups import CONNECTIONS, EXACT, lookup, store
 from benchmarks.speed.report import Run
+from cache_service.cache.search import MIN_SIMILARITY
 from cache_service.core.documents import cite
 from cache_service.core.entries import Entry
 from cache_service.core.policy import TenantRules
 from cache_service.core.question import Question, key_of
-from cache_service.search import MIN_SIMILARITY
 from cache_service.settings.models import ModelSettings
-from cache_service.storage.partition import Partition
-from cache_service.storage.sqlite import SqliteLedger
+from cache_service.storage.index.partition import Partition
+from cache_service.storage.sqlite.ledger import SqliteLedger
 from cache_service.wiring import load_models, prepare_models
 
 _TENANT = "personal_guard = false\nmax_entries = 100000000\nmax_bytes = 1000000000000\n"

@@ -8,23 +8,13 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from cache_service.api import (
-    documents,
-    entries,
-    feedback,
-    health,
-    langcache,
-    problems,
-    proxy,
-    revisions,
-    stats,
-    warming,
-)
+from cache_service.api import problems
 from cache_service.api.auth import Keyring
-from cache_service.api.console import router as console_router
+from cache_service.api.langcache import routes as langcache
 from cache_service.api.observe import Observed
-from cache_service.api.repeats import Repeats
-from cache_service.api.shortcut import Shortcut
+from cache_service.api.providers import routes as proxy
+from cache_service.api.routes import documents, entries, feedback, health, revisions, stats, warming
+from cache_service.api.routes.console import router as console_router
 from cache_service.console.recorder import Recorder
 from cache_service.gateway.proxy import Gateway
 from cache_service.wiring import Service
@@ -45,19 +35,12 @@ class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
         """Outside the handler of last resort, so that a 500 has its request id too."""
         service: Service = self.state.service
-        routes = [*entries.router.routes, *proxy.router.routes]
-        stack = Shortcut(super().build_middleware_stack(), self, routes)
+        stack = super().build_middleware_stack()
         return Observed(stack, service.metrics, service.settings.logs)
 
 
 def create_app(service: Service) -> FastAPI:
-    gateway = Gateway(
-        settings=service.settings,
-        cache=service.cache,
-        ledger=service.ledger,
-        upkeep=service.upkeep,
-        metrics=service.metrics,
-    )
+    gateway = Gateway(service.settings, service)
     recorder = Recorder(service)
 
     @asynccontextmanager
@@ -77,9 +60,8 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.state.gateway = gateway
     app.state.recorder = recorder
-    app.state.repeats = Repeats(service)
     app.state.keyring = Keyring(service.settings)
-    problems.install(app, service.upkeep.note_fault)
+    problems.install(app, service.faults.note)
     for module in (entries, revisions, documents, feedback, langcache, proxy, stats, health):
         app.include_router(module.router)
     app.include_router(console_router)

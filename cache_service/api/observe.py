@@ -14,9 +14,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cache_service.logs import begin_request
-from cache_service.metrics import Metrics, current, mark_failed, series
 from cache_service.settings.logs import LogSettings
+from cache_service.telemetry.logs import begin_request
+from cache_service.telemetry.metrics import Metrics, current, mark_failed, series
 
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _REQUEST_ID = re.compile(r"[\w.:=-]{1,128}", re.ASCII)

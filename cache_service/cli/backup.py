@@ -51,7 +51,7 @@ def _on_ledger(
 def export(file: File, config: Config = None, data_dir: DataDir = None) -> None:
     """Write the whole cache to a file. The service may keep running."""
     from cache_service.settings.root import load_settings
-    from cache_service.storage.backup import export_cache
+    from cache_service.storage.backup.transfer import export_cache
 
     with plain_errors():
         settings = load_settings(config, data_dir=data_dir)
@@ -82,7 +82,7 @@ def import_(
 ) -> None:
     """Add an exported cache to this one. The service may keep running."""
     from cache_service.settings.root import load_settings
-    from cache_service.storage.backup import import_cache
+    from cache_service.storage.backup.transfer import import_cache
 
     with plain_errors():
         settings = load_settings(config, data_dir=data_dir)

@@ -29,8 +29,8 @@ def judge(
 ) -> None:
     """Fit an adapter for models.judge on the shipped fit split. Use it as models.adapter."""
     from cache_service.settings.root import load_settings
-    from cache_service.tuning.fit_judge import fit_judge
-    from cache_service.tuning.pairs import shipped_pairs
+    from cache_service.tuning.files.pairs import shipped_pairs
+    from cache_service.tuning.fit.judge import fit_judge
 
     with plain_errors():
         _check_folder(out)
@@ -40,10 +40,10 @@ def judge(
 @app.command()
 def personal(out: Out, config: Config = None) -> None:
     """Fit the personal-question guard for models.embedder."""
-    from cache_service.matching.models import Embedder
-    from cache_service.matching.prepared import prepare
+    from cache_service.matching.models.encoders import Embedder
+    from cache_service.matching.models.prepared import prepare
     from cache_service.settings.root import load_settings
-    from cache_service.tuning.fit_personal import fit_personal
+    from cache_service.tuning.fit.personal import fit_personal
 
     with plain_errors():
         _check_folder(out)

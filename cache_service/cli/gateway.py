@@ -11,7 +11,7 @@ from cache_service.cli.remote import LOCAL, Key, Url, fetch, say
 from cache_service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from cache_service.gateway.report import Figures, Money, Report
+    from cache_service.gateway.billing.report import Figures, Money, Report
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def stats(
     """Show what the proxy has spent and saved, by model."""
     from pydantic import TypeAdapter
 
-    from cache_service.gateway.report import Report
+    from cache_service.gateway.billing.report import Report
     from cache_service.gateway.wire import Json, encode
 
     with plain_errors():
@@ -91,7 +91,7 @@ def diagnose(
     second: Annotated[Path, typer.Argument(metavar="B.json", help="The request after it.")],
 ) -> None:
     """Say whether B can read A's prompt from the provider's cache, and if not, why."""
-    from cache_service.gateway.diagnose import compare
+    from cache_service.gateway.prompt_cache.diagnose import compare
 
     with plain_errors():
         lines = compare([(str(path), _request(path)) for path in (first, second)])

@@ -4,7 +4,8 @@ import logging
 
 import typer
 
-from cache_service.cli import backup, daily, fit, gateway, init, serve, sync, tuning, warm
+from cache_service.cli import backup, fit, gateway, init, serve, sync, tuning, warm
+from cache_service.cli import entries as daily
 
 # A traceback that showed local variables could show keys.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -14,9 +14,9 @@ import typer
 from cache_service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from cache_service.tuning.bench import Bench
-    from cache_service.tuning.figures import Figures
-    from cache_service.tuning.tabulate import Table
+    from cache_service.tuning.measure.bench import Bench
+    from cache_service.tuning.measure.figures import Figures
+    from cache_service.tuning.measure.tabulate import Table
 
 SHOWN = 10
 """The most mistakes of each sort that the terminal shows."""
@@ -32,7 +32,7 @@ Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of tex
 @contextmanager
 def open_bench(config: Path | None, data_dir: Path | None, tenant: str | None) -> Iterator["Bench"]:
     from cache_service.settings.root import load_settings
-    from cache_service.tuning.bench import Bench
+    from cache_service.tuning.measure.bench import Bench
 
     # What these would log about the policy is said once, among the command's own warnings.
     loggers = [logging.getLogger(f"cache_service.{name}") for name in ("wiring", "matching.policy")]

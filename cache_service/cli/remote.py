@@ -1,13 +1,13 @@
 """What the commands that call a running service share."""
 
+import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from cache_service.cli.common import plain_errors
-from cache_service.core.errors import InvalidInputError, SetupError
 
 if TYPE_CHECKING:
     from cache_service.client.clients import Client
@@ -28,37 +28,21 @@ def connected(url: str, key: str | None) -> Iterator["Client"]:
     from cache_service.client.clients import Client
 
     with plain_errors(), Client(url, key=key, timeout=_PATIENCE) as client:
-        try:
-            yield client
-        except SetupError as error:
-            raise SetupError(f"{error}\nCheck --key or CACHE_SERVICE_API_KEY.") from None
+        yield client
 
 
 def fetch(url: str, key: str | None, route: str, read: Callable[[bytes], T]) -> T:
-    """GET a route under /v1. No error quotes the URL, which may hold a password, or the key."""
+    """GET a route under /v1."""
     import httpx2
 
-    key = (key or "").strip()
-    if not all("!" <= char <= "~" for char in key):
-        raise InvalidInputError("--key", "must be printable ASCII without spaces")
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    try:
-        response = httpx2.get(f"{url.rstrip('/')}/v1/{route}", headers=headers, timeout=_PATIENCE)
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise SetupError(
-            f"Cannot reach the service ({type(error).__name__}). Start it, or check --url."
-        ) from None
-    if response.status_code == 401:
-        raise SetupError(
-            "The service wants a valid key (401). Pass --key, or set CACHE_SERVICE_API_KEY."
-        )
-    with suppress(ValueError, LookupError, TypeError):
-        if not response.is_success:
-            detail = response.json()["detail"]
-            raise SetupError(f"The service answered {response.status_code}: {detail}")
-        if "json" in response.headers["content-type"]:
-            return read(response.content)
-    raise SetupError("What answered is not a cache-service. Check that --url is the root of one.")
+    from cache_service.client.connection import http_options, read_reply, request
+
+    async def get() -> T:
+        async with httpx2.AsyncClient(**http_options(url, key, _PATIENCE)) as http:
+            response = await request(http.request, "GET", f"v1/{route}")
+        return read_reply(response, lambda reply: read(reply.content))
+
+    return asyncio.run(get())
 
 
 def say(text: str) -> None:

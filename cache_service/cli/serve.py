@@ -31,9 +31,9 @@ def serve(
     import uvicorn
 
     from cache_service.api.auth import is_loopback
-    from cache_service.logs import log_handler
     from cache_service.settings.root import load_settings
-    from cache_service.traces import open_tracer
+    from cache_service.telemetry.logs import log_handler
+    from cache_service.telemetry.traces import open_tracer
 
     with plain_errors():
         settings = load_settings(config, data_dir=data_dir)

@@ -22,7 +22,7 @@ from cache_service.cli.measuring import (
 )
 from cache_service.cli.remote import LOCAL, Key, Url, fetch
 from cache_service.core.errors import InvalidInputError
-from cache_service.tuning import export
+from cache_service.tuning.files import export
 
 app = typer.Typer()
 
@@ -58,10 +58,10 @@ def replay_log(
     data_dir: DataDir = None,
 ) -> None:
     """Run a question log through an empty cache: hit rate, wrong hits and money saved."""
-    from cache_service.tuning.caveats import about_settings
-    from cache_service.tuning.inputs import read_log
-    from cache_service.tuning.replay import replay, summarise
-    from cache_service.tuning.tabulate import replay_tables
+    from cache_service.tuning.files.inputs import read_log
+    from cache_service.tuning.measure.caveats import about_settings
+    from cache_service.tuning.measure.replay import replay, summarise
+    from cache_service.tuning.measure.tabulate import replay_tables
 
     with plain_errors():
         if cost is not None and not 0 <= cost < math.inf:
@@ -90,8 +90,8 @@ def mine_log(
     data_dir: DataDir = None,
 ) -> None:
     """Pick the pairs in a question log that are nearest the decision, for labelling."""
-    from cache_service.tuning.inputs import read_log
-    from cache_service.tuning.replay import mine, replay
+    from cache_service.tuning.files.inputs import read_log
+    from cache_service.tuning.measure.replay import mine, replay
 
     with plain_errors():
         _check_out(out)

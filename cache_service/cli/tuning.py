@@ -22,8 +22,8 @@ from cache_service.cli.measuring import (
 from cache_service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from cache_service.tuning.figures import Figures
-    from cache_service.tuning.scores import Scored
+    from cache_service.tuning.measure.figures import Figures
+    from cache_service.tuning.measure.scores import Scored
 
 app = typer.Typer()
 
@@ -63,12 +63,12 @@ def evaluate_pairs(
     data_dir: DataDir = None,
 ) -> None:
     """Measure hits and false hits on labelled pairs (by default, builtin:test)."""
-    from cache_service.tuning.caveats import about_pairs, about_settings
-    from cache_service.tuning.figures import evaluate
-    from cache_service.tuning.full_cache import evaluate_full_cache
-    from cache_service.tuning.inputs import read_pairs
-    from cache_service.tuning.scoring import score_pairs
-    from cache_service.tuning.tune import was_tuned_on
+    from cache_service.tuning.files.inputs import read_pairs
+    from cache_service.tuning.fit.tune import was_tuned_on
+    from cache_service.tuning.measure.caveats import about_pairs, about_settings
+    from cache_service.tuning.measure.figures import evaluate
+    from cache_service.tuning.measure.full_cache import evaluate_full_cache
+    from cache_service.tuning.measure.scoring import score_pairs
 
     sources = files or ["builtin:test"]
     with plain_errors():
@@ -113,10 +113,10 @@ def tune_thresholds(
     data_dir: DataDir = None,
 ) -> None:
     """Set the loosest thresholds that bound false hits (by default, on builtin:calibration)."""
-    from cache_service.tuning.caveats import about_pairs, about_settings
-    from cache_service.tuning.inputs import read_pairs
-    from cache_service.tuning.scoring import score_pairs
-    from cache_service.tuning.tune import read_policy, tune
+    from cache_service.tuning.files.inputs import read_pairs
+    from cache_service.tuning.fit.tune import read_policy, tune
+    from cache_service.tuning.measure.caveats import about_pairs, about_settings
+    from cache_service.tuning.measure.scoring import score_pairs
 
     sources = files or ["builtin:calibration"]
     with plain_errors():
@@ -156,8 +156,8 @@ def _present(
     report: Path | None,
     as_json: bool,
 ) -> None:
-    from cache_service.tuning.report import render_report
-    from cache_service.tuning.tabulate import evaluation_tables
+    from cache_service.tuning.measure.report import render_report
+    from cache_service.tuning.measure.tabulate import evaluation_tables
 
     show(figures, evaluation_tables(figures, SHOWN), as_json)
     if report:

@@ -14,8 +14,8 @@ from cache_service.cli.common import Config, plain_errors
 from cache_service.cli.remote import LOCAL, Key, Url
 
 if TYPE_CHECKING:
-    from cache_service.gateway.warming.lines import Line
-    from cache_service.gateway.warming.outcomes import Outcome
+    from cache_service.warming.outcomes import Outcome
+    from cache_service.warming.runner.lines import Line
 
 _LISTED = 20
 _MEANINGS = {
@@ -57,11 +57,11 @@ def warm(
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")] = False,
 ) -> None:
     """Fill a running service's cache. Run it again to resume."""
-    from cache_service.gateway.warming.client import connect
-    from cache_service.gateway.warming.journal import open_journal
-    from cache_service.gateway.warming.lines import read_lines
-    from cache_service.gateway.warming.run import Options, Run
     from cache_service.settings.root import load_settings
+    from cache_service.warming.runner.client import connect
+    from cache_service.warming.runner.journal import open_journal
+    from cache_service.warming.runner.lines import read_lines
+    from cache_service.warming.runner.run import Options, Run
 
     journal_path = Path(f"{file}.warming")
 

@@ -3,16 +3,17 @@
 import logging
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import UTC, datetime
 from inspect import isawaitable
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 from urllib.parse import quote
 
-import httpx2
 from standardwebhooks import Webhook
 
 from cache_service.client import wire
+from cache_service.client.connection import Send, problem_of, read_reply, request
 from cache_service.core.documents import Revision
 from cache_service.core.errors import InvalidInputError, SetupError, UnavailableError
 from cache_service.core.lease import VOID_LEASE
@@ -25,7 +26,6 @@ from cache_service.core.results import LookupResult, RevisionResult, StoreResult
 log = logging.getLogger("cache_service.client")
 
 T = TypeVar("T")
-Send = Callable[..., Awaitable[httpx2.Response]]
 NOT_STORED = (InvalidInputError, SetupError, UnavailableError)
 
 
@@ -38,7 +38,7 @@ class Cited(Generic[T]):
     documents: Mapping[str, str | None]
 
 
-class Keeping(TypedDict, total=False):
+class StoreOptions(TypedDict, total=False):
     ttl: float | None
     collections: Collection[str]
     min_confidence: float
@@ -60,26 +60,12 @@ class Calls:
         headers: Mapping[str, str] | None = None,
         no_entry: T | None = None,
     ) -> T:
-        content = None if body is None else wire.encode(body)
-        try:
-            response = await self._send(method, f"v1/{route}", content=content, headers=headers)
-        except httpx2.RequestError as error:
-            where, cause = wire.address(error.request.url), type(error).__name__
-            raise UnavailableError(
-                "service", f"cannot reach {where} ({cause}); start it, or check the URL"
-            ) from error
-        try:
-            if response.is_success:
-                return read(None if response.status_code == 204 else response.json())
-            detail = wire.problem_of(response).get("detail", "")
-            if no_entry is not None and (response.status_code, detail[:9]) == (404, "entry_id:"):
-                return no_entry
-            refusal = wire.refusal(response)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise UnavailableError(
-                "service", f"{wire.address(response.url)} is not a cache-service; check the URL"
-            ) from error
-        raise refusal
+        response = await request(self._send, method, f"v1/{route}", body, headers)
+        if no_entry is not None and response.status_code == 404:
+            with suppress(ValueError, AttributeError):
+                if problem_of(response).get("detail", "").startswith("entry_id:"):
+                    return no_entry
+        return read_reply(response, lambda r: read(None if r.status_code == 204 else r.json()))
 
     async def lookup(self, question: Question, *, min_confidence: float = 0.0) -> LookupResult:
         """Find an answer. A service that cannot be reached is a miss, with `Reason.UNAVAILABLE`."""
@@ -116,15 +102,18 @@ class Calls:
         self,
         question: Question,
         compute: Callable[[], Awaitable[Cited[T]] | Cited[T]],
-        **options: Unpack[Keeping],
+        **options: Unpack[StoreOptions],
     ) -> T: ...
     @overload
     async def get_or_compute(
-        self, question: Question, compute: Callable[[], Awaitable[T]], **options: Unpack[Keeping]
+        self,
+        question: Question,
+        compute: Callable[[], Awaitable[T]],
+        **options: Unpack[StoreOptions],
     ) -> T: ...
     @overload
     async def get_or_compute(
-        self, question: Question, compute: Callable[[], T], **options: Unpack[Keeping]
+        self, question: Question, compute: Callable[[], T], **options: Unpack[StoreOptions]
     ) -> T: ...
     async def get_or_compute(
         self,

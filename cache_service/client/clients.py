@@ -1,46 +1,20 @@
 """The two clients. The blocking one runs the same coroutines, with a sender that never suspends."""
 
 import functools
-import math
-import os
 from collections.abc import Callable, Coroutine
 from inspect import iscoroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 import httpx2
 
-from cache_service.client.calls import Calls, Cited, Keeping
-from cache_service.core.errors import InvalidInputError
+from cache_service.client.calls import Calls, Cited, StoreOptions
+from cache_service.client.connection import DEFAULT_URL, http_options
 from cache_service.core.question import Question
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-DEFAULT_URL = "http://127.0.0.1:8080"
 DEFAULT_TIMEOUT = 5.0
-
-
-def _options(url: str, key: str | None, timeout: float) -> dict[str, Any]:
-    try:
-        parsed = httpx2.URL(url)
-    except httpx2.InvalidURL:
-        parsed = httpx2.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65_535:
-        raise InvalidInputError("url", f"must be the service's root, such as {DEFAULT_URL}")
-    if not 0 < timeout < math.inf:
-        raise InvalidInputError("timeout", "must be a number of seconds above 0")
-    key = (os.environ.get("CACHE_SERVICE_API_KEY", "") if key is None else key).strip()
-    # The HTTP library's own complaint would quote the key.
-    if not (key.isascii() and key.isprintable()):
-        raise InvalidInputError("key", "must be printable ASCII")
-    credential = {"Authorization": f"Bearer {key}"} if key else {}
-    return {
-        "base_url": parsed,
-        "headers": {"Content-Type": "application/json", **credential},
-        "timeout": timeout,
-        # The service closes a connection that has been idle for five seconds: be the first to.
-        "limits": httpx2.Limits(max_connections=100, keepalive_expiry=3),
-    }
 
 
 class AsyncClient(Calls):
@@ -49,7 +23,7 @@ class AsyncClient(Calls):
     def __init__(
         self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
-        self._http = httpx2.AsyncClient(**_options(url, key, timeout))
+        self._http = httpx2.AsyncClient(**http_options(url, key, timeout))
         super().__init__(self._http.request)
 
     async def close(self) -> None:
@@ -89,7 +63,7 @@ class Client:
     def __init__(
         self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
-        self._http = httpx2.Client(**_options(url, key, timeout))
+        self._http = httpx2.Client(**http_options(url, key, timeout))
         self._calls = Calls(self._send)
 
     async def _send(self, method: str, route: str, **options: Any) -> httpx2.Response:
@@ -106,14 +80,14 @@ class Client:
 
     @overload
     def get_or_compute(
-        self, question: Question, compute: Callable[[], Cited[T]], **options: Unpack[Keeping]
+        self, question: Question, compute: Callable[[], Cited[T]], **options: Unpack[StoreOptions]
     ) -> T: ...
     @overload
     def get_or_compute(
-        self, question: Question, compute: Callable[[], T], **options: Unpack[Keeping]
+        self, question: Question, compute: Callable[[], T], **options: Unpack[StoreOptions]
     ) -> T: ...
     def get_or_compute(
-        self, question: Question, compute: Callable[[], object], **options: Unpack[Keeping]
+        self, question: Question, compute: Callable[[], object], **options: Unpack[StoreOptions]
     ) -> object:
         """The cached answer, or else what `compute()` gives, stored under the miss's lease."""
 

@@ -1,14 +1,11 @@
 """The service's JSON, to and from the values that the in-process cache uses."""
 
 import json
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-import httpx2
-
 from cache_service.core.documents import Revision
-from cache_service.core.errors import InvalidInputError, SetupError, UnavailableError
+from cache_service.core.errors import InvalidInputError
 from cache_service.core.purge import Purge
 from cache_service.core.question import DEFAULT_TENANT, Question
 from cache_service.core.reasons import Reason
@@ -103,28 +100,3 @@ def revisions(reply: Json) -> list[Revision]:
         )
         for item in reply["documents"]
     ]
-
-
-def problem_of(response: httpx2.Response) -> Mapping[str, str]:
-    """The service's own account of an error. Empty if something in front of it answered."""
-    if response.headers.get("content-type") != "application/problem+json":
-        return {}
-    problem: Json = response.json()
-    return problem
-
-
-def refusal(response: httpx2.Response) -> Exception:
-    """The error that a reply other than a success stands for."""
-    status, problem = response.status_code, problem_of(response)
-    detail = problem.get("detail", response.reason_phrase)
-    if status in (400, 413, 422):
-        field = problem.get("field", "body")
-        return InvalidInputError(field, detail.removeprefix(f"{field}: "))
-    if status in (401, 403):
-        return SetupError(f"The service answered {status}: {detail}")
-    return UnavailableError("service", f"{address(response.url)} answered {status}: {detail}")
-
-
-def address(url: httpx2.URL) -> str:
-    """Enough of a URL to recognise it, without any password in it."""
-    return f"{url.scheme}://{url.netloc.decode()}"

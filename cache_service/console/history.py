@@ -7,7 +7,7 @@ from typing import Literal
 
 from cache_service.console.counts import count_name, live
 from cache_service.core.reasons import Reason
-from cache_service.metrics import LOOKUP_BUCKETS, NANO, Metrics
+from cache_service.telemetry.metrics import LOOKUP_BUCKETS, NANO, Metrics
 
 Window = Literal["hour", "day", "month"]
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cache_service.console.answers import answer_text, cut
+from cache_service.core.admission import not_current
 from cache_service.core.documents import EVERY_DOCUMENT, UNKNOWN
-from cache_service.core.entries import Entry, refusal
+from cache_service.core.entries import Entry
 from cache_service.storage.ports import Ledger
 
 PAGE = 25
@@ -63,7 +64,7 @@ async def list_entries(
             "documents": {c.document: c.version for c in entry.citations if c.document},
             "created": entry.created,
             "expires": entry.expires,
-            "state": refusal(entry, entry.key, None, snapshot, now)
+            "state": not_current(entry, snapshot, now)
             or ("live" if entry.id in visible else "waiting"),
         }
         for entry in entries

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager
 
+from cache_service.cache.maintenance.schedule import repeated
 from cache_service.console.counts import lapsed
 from cache_service.console.history import counts_for, totals_of
 from cache_service.wiring import Service
@@ -20,24 +20,8 @@ class Recorder:
         self._saving = asyncio.Lock()
         self._tidy_at: dict[str, float] = {}
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        stop = asyncio.Event()
-
-        async def repeat() -> None:
-            last = False
-            while not last:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _SAVE_EVERY)
-                last = stop.is_set()
-                await self.save()
-
-        saver = asyncio.create_task(repeat())
-        try:
-            yield
-        finally:
-            stop.set()
-            await saver
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return repeated(self.save, _SAVE_EVERY, self._service.faults)
 
     async def save(self) -> None:
         """What the ledger refuses is counted in the period of the next save that works."""
@@ -46,8 +30,8 @@ class Recorder:
             for tenant, totals in totals_of(self._service.metrics).items():
                 if not (growth := totals - self._saved[tenant]):
                     continue
-                now = self._service.cache.clock()
-                with self._service.upkeep.tolerating_faults():
+                now = self._service.clock()
+                with self._service.faults.tolerated():
                     await ledger.add_counts(tenant, counts_for(growth, now))
                     self._saved[tenant] = totals
                     if now >= self._tidy_at.get(tenant, now):

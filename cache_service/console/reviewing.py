@@ -25,11 +25,11 @@ class Reviewing:
         ledger, tenant = self.service.ledger, self.view.tenant
         secret = (await ledger.read(tenant)).epoch
         counts = await ledger.counts(tenant)
-        return Sample(counts, self.view.scopes, secret, self.service.cache.clock())
+        return Sample(counts, self.view.scopes, secret, self.service.clock())
 
     async def _queue(self) -> dict[str, Review]:
         """By id, newest first."""
-        await self.service.upkeep.save_reviews()
+        await self.service.reviews.save()
         reviews = await self.service.ledger.reviews(self.view.tenant)
         seen = (review for review in reviews if self.view.sees(review.audience.scope))
         return await asyncio.to_thread(lambda: {item_id(review): review for review in seen})
@@ -72,7 +72,7 @@ class Reviewing:
             raise OutdatedError("id: the queue has changed, and the verdict was not recorded")
         if ticket is not None and ticket != sample.ticket(item):
             raise OutdatedError("ticket: this is not the item now drawn; it may just be judged")
-        now = self.service.cache.clock()
+        now = self.service.clock()
         await ledger.add_feedback(
             Feedback(review.audience, review.stored_query, review.query, correct, now)
         )

@@ -55,6 +55,6 @@ class Sample:
         if not judged:
             return Estimate(0, 0, None, (0.0, 1.0))
         # SciPy is slow to import, and most processes never get here.
-        from cache_service.tuning.bounds import interval
+        from cache_service.tuning.measure.bounds import interval
 
         return Estimate(judged, wrong, wrong / judged, interval(wrong, judged))

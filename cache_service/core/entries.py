@@ -1,11 +1,10 @@
-"""Stored answers, and whether one may be served."""
+"""Stored answers, and one consistent read of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cache_service.core.documents import Citation, States, check_listed
+from cache_service.core.documents import Citation, States
 from cache_service.core.question import Key, digest
-from cache_service.core.reasons import Reason
 
 MAX_VARIANTS = 256
 """Answers kept for one question, each with other citations. It bounds the cost of a lookup."""
@@ -51,22 +50,3 @@ class Snapshot:
     """Newest first."""
     reported: frozenset[str] = frozenset()
     """Those of the pairs asked about that feedback has marked wrong."""
-
-
-def refusal(
-    entry: Entry,
-    key: Key,
-    listed: Mapping[str, str | None] | None,
-    snapshot: Snapshot,
-    now: float,
-) -> Reason | None:
-    """Why `entry` is not allowed or not current for this request. No score has a say here."""
-    if entry.key.partition != key.partition or entry.key.audience != key.audience:
-        return Reason.NO_CANDIDATE
-    if listed is not None and (reason := check_listed(entry.citations, listed, snapshot.states)):
-        return reason
-    if entry.epoch != snapshot.epoch or not all(
-        citation.is_current(snapshot.states) for citation in entry.citations
-    ):
-        return Reason.STALE
-    return Reason.EXPIRED if now >= entry.expires else None

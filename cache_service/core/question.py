@@ -63,11 +63,11 @@ class Key:
     """Equal for two questions exactly when the exact tier matches them."""
 
 
-def key_of(question: Question, language: str) -> Key:
+def key_of(question: Question, language: str, *, proxied: bool = False) -> Key:
+    """No context that another caller sends can reach a partition of the proxy's."""
     scope = tuple(sorted(set(question.scope)))
     partition = digest(question.tenant, scope, question.user, language, question.context)
-    return Key(
-        Audience(question.tenant, scope, question.user, language),
-        partition,
-        digest(partition, normalise(question.query)),
-    )
+    exact = digest(partition, normalise(question.query))
+    if proxied:
+        partition, exact = digest("proxy", partition), digest("proxy", exact)
+    return Key(Audience(question.tenant, scope, question.user, language), partition, exact)

@@ -11,14 +11,13 @@ from cachetools import LRUCache
 from cache_service.core.question import Audience, Key, digest
 from cache_service.core.reasons import Reason
 from cache_service.matching.focus import differing_parts
-from cache_service.matching.guards import veto
-from cache_service.matching.models import Embedder, Judge
-from cache_service.matching.personal import is_personal
-from cache_service.matching.worker import Worker
+from cache_service.matching.guards.personal import is_personal
+from cache_service.matching.guards.vetoes import veto
+from cache_service.matching.models.encoders import Embedder, Judge
+from cache_service.matching.models.worker import Worker
 
 _READINGS = 10_000
 _VERDICTS = 100_000
-_PRECEDENTS = 20_000
 _KEY_BYTES = 16 << 20
 
 MemoryKey = tuple[str, str | None, str]
@@ -40,21 +39,6 @@ class Verdict:
 
     veto: Reason | None
     confidence: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Precedent:
-    """The match that a paraphrase was last served."""
-
-    terms: tuple[object, ...]
-    """All else that the search depended on. With other terms it might end otherwise."""
-    clock: int
-    """The tenant's. A revision can bring a nearer, imported answer into sight."""
-    question: str
-    entry_id: str
-    pair: str
-    similarity: float
-    confidence: float
 
 
 def similarity(a: bytes, b: bytes) -> float:
@@ -80,7 +64,6 @@ class Matcher:
         self._readings = LRUCache[MemoryKey, Reading](_READINGS)
         self._verdicts = LRUCache[MemoryKey, Verdict](_VERDICTS)
         self.keys = LRUCache[MemoryKey, Key](_KEY_BYTES, _bytes_of)
-        self.precedents = LRUCache[MemoryKey, Precedent](_PRECEDENTS)
         self._forgettings = 0
 
     @property
@@ -126,12 +109,7 @@ class Matcher:
     def forget_each(self, tenant: str, is_purged: Callable[[str], bool]) -> None:
         """The same for users who were purged on another replica, and are known only by a hash."""
         self._forgettings += 1
-        memories: tuple[LRUCache[Any, Any], ...] = (
-            self._readings,
-            self._verdicts,
-            self.keys,
-            self.precedents,
-        )
+        memories: tuple[LRUCache[Any, Any], ...] = (self._readings, self._verdicts, self.keys)
         users = {key[1] for memory in memories for key in memory if key[0] == tenant}
         purged = {(tenant, user) for user in users if user is not None and is_purged(user)}
         for memory in memories:

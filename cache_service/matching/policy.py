@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cache_service.core.policy import Thresholds
-from cache_service.matching.prepared import FITTED, Manifest
+from cache_service.matching.models.prepared import FITTED, Manifest
 
 SHIPPED_POLICY = FITTED / "policy.json"
 UNTUNED = Thresholds(0.99)

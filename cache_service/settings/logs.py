@@ -1,7 +1,7 @@
 """The `[logs]` table."""
 
-from cache_service.logs import Format
 from cache_service.settings.section import Section
+from cache_service.telemetry.logs import Format
 
 
 class LogSettings(Section):

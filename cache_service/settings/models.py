@@ -9,7 +9,7 @@ from pydantic import (
     PositiveInt,
 )
 
-from cache_service.matching.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
+from cache_service.matching.models.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
 from cache_service.settings.section import Location, Section
 
 

@@ -1,4 +1,4 @@
-"""The two storage ports. Adapters hold no rules, and raise UnavailableError when they fail."""
+"""The storage ports, by job. Adapters hold no rules, and raise UnavailableError when they fail."""
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -60,8 +60,8 @@ class Lost:
     """On all the answers that it has lost."""
 
 
-class Ledger(Protocol):
-    """Entries, document states and feedback: the only source of truth."""
+class EntryStore(Protocol):
+    """Stored answers, read together with the states of the documents that they cite."""
 
     async def read(
         self,
@@ -72,9 +72,6 @@ class Ledger(Protocol):
         pairs: Collection[str] = (),
     ) -> Snapshot:
         """The entries of `questions`, with the states of `documents` and of all that they cite."""
-
-    def version(self) -> object:
-        """A value that changes with every write. None if to know that takes a round trip."""
 
     async def get(self, tenant: str, entry_id: str) -> Entry | None: ...
 
@@ -90,6 +87,33 @@ class Ledger(Protocol):
 
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
         """Mark as used the entries that these hits, counted by entry id, went to."""
+
+    async def delete(self, tenant: str, entry_id: str) -> bool: ...
+
+    async def purge(self, tenant: str, purge: Purge, now: float) -> int:
+        """Erase the entries, reviews and lost questions covered, and a named user's feedback.
+
+        It ticks the clock.
+        """
+
+    async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
+        """The tags of each purge after that clock reading."""
+
+    async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
+        """Reclaim up to `limit` expired or revised entries, and old records. Returns how many.
+
+        `stale` has the seconds for which each tenant's entries are kept past their expiry.
+        """
+
+    async def lost(self, tenant: str) -> Sequence[Lost]:
+        """The questions of the unexpired entries that `sweep` found revised, most hit first."""
+
+    def entries(self, tenant: str) -> AsyncIterator[Sequence[Entry]]:
+        """All of a tenant's entries, dead or alive, in batches."""
+
+
+class DocumentStore(Protocol):
+    """What has been announced of each document."""
 
     async def has_event(self, tenant: str, event_id: str) -> bool: ...
 
@@ -108,16 +132,11 @@ class Ledger(Protocol):
     async def await_documents(self, tenant: str, documents: Collection[str]) -> None:
         """Mark documents as awaited, each until `revise` writes an `announced` state for it."""
 
-    async def delete(self, tenant: str, entry_id: str) -> bool: ...
+    async def documents(self, tenant: str) -> States: ...
 
-    async def purge(self, tenant: str, purge: Purge, now: float) -> int:
-        """Erase the entries, reviews and lost questions covered, and a named user's feedback.
 
-        It ticks the clock.
-        """
-
-    async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
-        """The tags of each purge after that clock reading."""
+class FeedbackStore(Protocol):
+    """Callers' verdicts on matches."""
 
     async def add_feedback(self, feedback: Feedback) -> None:
         """Keep one row for each pair and audience. Once wrong, a pair stays wrong."""
@@ -125,11 +144,19 @@ class Ledger(Protocol):
     async def feedback(self, tenant: str) -> Sequence[Feedback]:
         """Oldest first."""
 
+
+class ReviewStore(Protocol):
+    """Matches that wait for someone to check them."""
+
     async def add_review(self, review: Review, seen: Snapshot) -> None:
         """Keep the latest match of each pair and audience, unless a purge came after `seen`."""
 
     async def reviews(self, tenant: str) -> Sequence[Review]:
         """Newest first."""
+
+
+class CounterStore(Protocol):
+    """Named totals."""
 
     async def add_counts(self, tenant: str, counts: Mapping[str, int]) -> None:
         """Add to the tenant's named totals, all or none. If this raises, none were added."""
@@ -138,11 +165,9 @@ class Ledger(Protocol):
 
     async def drop_counts(self, tenant: str, names: Collection[str]) -> None: ...
 
-    async def claim(self, tenant: str, name: str, holder: str, seconds: float) -> bool:
-        """Take a name for that long, or renew one's hold on it. False while another holds it."""
 
-    async def release(self, tenant: str, name: str, holder: str) -> None:
-        """Give up a claim, if `holder` still has it."""
+class QuotaStore(Protocol):
+    """Rates and budgets."""
 
     async def take_rates(
         self, tenant: str, rates: Sequence[Rate], tokens: int
@@ -162,22 +187,22 @@ class Ledger(Protocol):
     ) -> None:
         """Spend `amount`, and give up the hold."""
 
+
+class Coordinator(Protocol):
+    """What replicas agree on."""
+
+    async def claim(self, tenant: str, name: str, holder: str, seconds: float) -> bool:
+        """Take a name for that long, or renew one's hold on it. False while another holds it."""
+
+    async def release(self, tenant: str, name: str, holder: str) -> None:
+        """Give up a claim, if `holder` still has it."""
+
     async def exchange(self, name: str, own: Edition) -> Edition:
         """Offer this replica's edition, and get the latest that any replica has offered."""
 
-    async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
-        """Reclaim up to `limit` expired or revised entries, and old records. Returns how many.
 
-        `stale` has the seconds for which each tenant's entries are kept past their expiry.
-        """
-
-    async def lost(self, tenant: str) -> Sequence[Lost]:
-        """The questions of the unexpired entries that `sweep` found revised, most hit first."""
-
-    async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
-        """Entries whose vectors another embedder made."""
-
-    async def set_vector(self, entry: Entry, embedder: str, vector: bytes | None) -> None: ...
+class VectorFeed(Protocol):
+    """The entries' vectors and their changes, for an index to follow."""
 
     async def cursor(self) -> str:
         """The end of the change feed."""
@@ -193,13 +218,27 @@ class Ledger(Protocol):
         With `own`, what other processes changed may be left for a later call.
         """
 
+    async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
+        """Entries whose vectors another embedder made."""
+
+    async def set_vector(self, entry: Entry, embedder: str, vector: bytes | None) -> None: ...
+
+
+class Ledger(
+    EntryStore,
+    DocumentStore,
+    FeedbackStore,
+    ReviewStore,
+    CounterStore,
+    QuotaStore,
+    Coordinator,
+    VectorFeed,
+    Protocol,
+):
+    """One store that does all these jobs: the only source of truth."""
+
     async def tenants(self) -> Sequence[str]:
         """All that have anything in the ledger, whether or not the settings name them."""
-
-    def entries(self, tenant: str) -> AsyncIterator[Sequence[Entry]]:
-        """All of a tenant's entries, dead or alive, in batches."""
-
-    async def documents(self, tenant: str) -> States: ...
 
     async def check(self) -> int:
         """Raise unless the ledger can be read and written. Returns the keys its server evicted."""
@@ -229,8 +268,5 @@ class Index(Protocol):
         self, partition: str, vector: bytes, limit: int, min_similarity: float
     ) -> Sequence[str]:
         """Question keys, nearest first."""
-
-    def edition(self, partition: str) -> object:
-        """A value that changes whenever the partition does, and perhaps at other times."""
 
     async def close(self) -> None: ...

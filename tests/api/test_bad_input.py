@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cache_service.api.schemas import StoreBody
+from cache_service.api.routes.schemas import StoreBody
 from cache_service.core import limits
 from tests.support import post
 

@@ -1,12 +1,15 @@
-"""A lookup that is sent again takes shortcuts, and none may change what it is served."""
+"""A lookup that is sent again follows every change since the last."""
 
 import re
+from unittest.mock import AsyncMock
 
 import pytest
 
-from cache_service import Question, upkeep
+from cache_service import Question
+from cache_service.cache.keys import key_for
+from cache_service.cache.maintenance import buffers
 from cache_service.matching.policy import Policy, Tuned
-from cache_service.storage.sqlite import SqliteLedger
+from cache_service.storage.sqlite.ledger import SqliteLedger
 from tests.support import PARAPHRASE, STORED, post
 
 SCOPE = {"scope": ["staff"]}
@@ -35,18 +38,6 @@ def ask(acme, entry_id):
     return lambda query, **more: post(acme, "lookup", query=query, **SCOPE, **more)
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """Counts the calls of one of the service's methods."""
-
-    def watch(part, name):
-        made, real = [], getattr(part, name)
-        monkeypatch.setattr(part, name, lambda *a, **k: made.append(a) or real(*a, **k))
-        return made
-
-    return watch
-
-
 @asking
 async def test_a_repeat_has_the_same_reply_with_a_new_age_and_is_counted(ask, acme, clock, query):
     first = await ask(query)
@@ -54,20 +45,6 @@ async def test_a_repeat_has_the_same_reply_with_a_new_age_and_is_counted(ask, ac
     assert await ask(query) == first | {"age": 59}
     metrics = (await acme.get("/metrics")).text
     assert re.search(rf'lookups_total{{reason="{first["reason"]}",tenant="acme"}} 4.0', metrics)
-
-
-async def test_repeats_skip_the_ledger_and_after_a_write_read_it_once(ask, service, calls):
-    reads, searches = calls(service.ledger, "read"), calls(service.index, "search")
-    for _ in range(50):
-        await ask(PARAPHRASE)
-    # Background work writes now and then, which costs one read each time.
-    assert len(reads) < 25
-    reads.clear()
-    await service.ledger.add_counts("acme", {"anything": 1})
-    assert (await ask(PARAPHRASE))["hit"]
-    assert (len(reads), searches) == (1, [])
-    assert (await ask(PARAPHRASE, explain=True))["candidates"][0]["query"] == STORED
-    assert len(searches) == 1
 
 
 @asking
@@ -121,32 +98,25 @@ async def test_a_repeat_finds_a_nearer_question(ask, acme):
 async def test_a_newer_answer_is_served_before_the_index_hears_of_it(
     ask, acme, service, monkeypatch, documents
 ):
-    monkeypatch.setattr(service.index, "edition", lambda _: "as on a replica that lags")
+    monkeypatch.setattr(service.index, "apply", AsyncMock())
     assert (await ask(PARAPHRASE, language="en"))["answer"] == 1
     await post(acme, "store", query=STORED, answer=2, documents=documents, **SCOPE)
     assert (await ask(PARAPHRASE, language="en"))["answer"] == 2
 
 
-async def test_any_revision_renews_the_search(ask, acme, service, calls):
-    searches = calls(service.index, "search")
-    await post(acme, "revisions", type="document.created", data={"id": "new", "version": "1"})
-    assert (await ask(PARAPHRASE))["hit"]
-    assert len(searches) == 1
-
-
 async def test_a_match_that_found_the_review_queue_full_is_recorded_later(service, monkeypatch):
     await service.cache.store(Question(STORED), "answer")
     for room in (0, 1):
-        monkeypatch.setattr(upkeep, "_PENDING_REVIEWS", room)
-        assert (await service.cache.lookup_briefly(Question(PARAPHRASE), min_confidence=0)).hit
-        await service.upkeep.save_reviews()
+        monkeypatch.setattr(buffers, "_PENDING_REVIEWS", room)
+        assert (await service.cache.lookup(Question(PARAPHRASE), min_confidence=0)).hit
+        await service.reviews.save()
         assert len(await service.ledger.reviews("default")) == room
 
 
 async def test_remembered_keys_are_bounded_by_their_size(service):
     for number in range(100):
         scope = [f"{number} {part} {'x' * 1_000}" for part in range(256)]
-        service.cache.key(Question(STORED, scope=scope, language="en"))
+        key_for(service, Question(STORED, scope=scope, language="en"))
     assert 0 < len(service.matcher.keys) < 70
 
 
@@ -159,7 +129,7 @@ async def test_a_repeat_follows_a_new_policy(ask, service, threshold, hit):
     assert (await ask(PARAPHRASE))["hit"] is hit
 
 
-async def test_a_paraphrase_with_other_terms_is_decided_anew(ask):
+async def test_a_paraphrase_with_other_options_is_decided_anew(ask):
     assert not (await ask(PARAPHRASE, min_confidence=1))["hit"]
     assert not (await ask(PARAPHRASE, documents={"e": "1"}))["hit"]
     assert (await ask(PARAPHRASE, documents={"d": "1"}))["hit"]
@@ -175,7 +145,7 @@ async def test_the_same_bytes_from_another_caller_are_checked_anew(ask, connect,
 
 
 async def test_a_lookup_that_a_revision_overtakes_is_not_repeated(ask, acme, service, monkeypatch):
-    real = service.cache.lookup_briefly
+    real = service.cache.lookup
 
     async def overtaken(question, **options):
         result = await real(question, **options)
@@ -184,18 +154,17 @@ async def test_a_lookup_that_a_revision_overtakes_is_not_repeated(ask, acme, ser
         await ask("Is parking free?")
         return result
 
-    monkeypatch.setattr(service.cache, "lookup_briefly", overtaken)
+    monkeypatch.setattr(service.cache, "lookup", overtaken)
     assert (await ask(STORED, language="en"))["hit"]
     assert not (await ask(STORED, language="en"))["hit"]
 
 
-async def test_purging_a_user_forgets_their_keys_and_matches(acme, service):
+async def test_purging_a_user_forgets_their_keys(acme, service):
     for user in ("ann", "bo"):
         await post(acme, "store", query=STORED, answer=1, user=user)
         await post(acme, "lookup", query=PARAPHRASE, user=user)
     await post(acme, "purge", user="ann")
-    for memory in (service.matcher.keys, service.matcher.precedents):
-        assert {user for _, user, _ in memory} == {"bo"}
+    assert {user for _, user, _ in service.matcher.keys} == {"bo"}
 
 
 async def test_saving_hits_ends_while_more_keep_coming(service, monkeypatch):
@@ -204,10 +173,10 @@ async def test_saving_hits_ends_while_more_keep_coming(service, monkeypatch):
     async def record(tenant, hits, _):
         saved.append(dict(hits))
         assert len(saved) == 1
-        service.upkeep.note_hit(tenant, "later")
+        service.hits.add(tenant, "later")
 
     with monkeypatch.context() as patch:
         patch.setattr(service.ledger, "record_hits", record)
-        service.upkeep.note_hit("acme", "first")
-        await service.upkeep.save_hits()
+        service.hits.add("acme", "first")
+        await service.hits.save()
     assert saved == [{"first": 1}]

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from cache_service import Purge, Question, Reason, Revision, SetupError, UnavailableError
+from cache_service.cache.keys import key_for
 from cache_service.storage.ports import Point
 from cache_service.wiring import Models
 from tests.support import PARAPHRASE, STORED, eventually, post
@@ -135,7 +136,7 @@ async def test_an_index_that_points_at_another_partition_serves_nothing(service)
     stored = await service.cache.store(Question(STORED, scope=["board"]), "secret")
     entry = await service.ledger.get("default", stored.entry_id)
     asked = Question(PARAPHRASE, scope=["staff"])
-    misfiled = Point(entry.key.question, service.cache.key(asked).partition, entry.vector)
+    misfiled = Point(entry.key.question, key_for(service, asked).partition, entry.vector)
     await service.index.apply([misfiled], service.index.cursor)
     result = await service.cache.lookup(asked)
     assert (result.reason, result.candidates) == (Reason.NO_CANDIDATE, ())

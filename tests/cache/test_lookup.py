@@ -3,6 +3,7 @@
 import pytest
 
 from cache_service import Purge, Question, Reason
+from cache_service.cache.maintenance.sweeper import sweep
 from tests.support import (
     NEAR_MISS,
     NEAR_MISS_ZH,
@@ -123,11 +124,11 @@ async def test_hits_do_not_put_off_expiry(cache, clock, ttl, lifetime):
 
 async def test_the_sweeper_reclaims_expired_entries_from_ledger_and_index(service, clock):
     stored = await service.cache.store(Question(STORED), "answer", ttl=60)
-    await service.upkeep.sweep()
+    await sweep(service)
     entry = await service.ledger.get("default", stored.entry_id)
     assert await service.index.search(entry.key.partition, entry.vector, 5, 0.5)
     clock.now += 60
-    await service.upkeep.sweep()
+    await sweep(service)
     assert await service.ledger.get("default", stored.entry_id) is None
     assert not await service.index.search(entry.key.partition, entry.vector, 5, 0.5)
 

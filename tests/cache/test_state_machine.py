@@ -33,7 +33,7 @@ PLACES = [
     Question(STORED, tenant="acme", scope=("staff",)),
     Question(STORED, tenant="acme", user="ann"),
     Question(STORED, tenant="acme", language="fr"),
-    Question(STORED, tenant="acme", context="brief"),
+    Question(STORED, tenant="acme", context="found"),
 ]
 PURGES = [
     Purge(all=True),
@@ -147,7 +147,7 @@ class CacheMachine(RuleBasedStateMachine):
         self.clock.now += seconds
         self.alive = [answer for answer in self.alive if answer.expires > self.clock.now]
         if sweep:
-            self.run(self.service.upkeep.sweep())
+            self.run(sweep(self.service))
 
     @rule()
     def restart(self):
@@ -173,10 +173,10 @@ class CacheMachine(RuleBasedStateMachine):
             )
         ]
         question = replace(place, query=query, documents=listed)
-        brief = self.run(self.service.cache.lookup_briefly(question, min_confidence=0))
-        assert brief.answer in (allowed or [None])
-        if brief.hit and query == PARAPHRASE:
-            assert self.run(self.service.cache.lookup(question)).answer == brief.answer
+        found = self.run(self.service.cache.lookup(question))
+        assert found.answer in (allowed or [None])
+        if found.hit and query == PARAPHRASE:
+            assert self.run(self.service.cache.lookup(question)).answer == found.answer
 
 
 @pytest.fixture

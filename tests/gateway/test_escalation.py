@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from cache_service.cli.main import app
-from cache_service.gateway.checks import Checks
+from cache_service.gateway.upstream.checks import Checks
 from tests.gateway.clients import refusal
 from tests.gateway.provider import Script, until
 from tests.support import STORED

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from cache_service.cache import lookup
 from cache_service.core.errors import UnavailableError
 from tests.gateway.clients import Sdk, backends, refusal
 from tests.gateway.provider import until
@@ -133,15 +134,15 @@ async def test_a_tenants_lookups_hold_up_neither_its_hits_nor_others(
     chat, sdk_for, service, monkeypatch
 ):
     await chat.ask(STORED)
-    read, begun, go = service.cache.lookup_briefly, [], asyncio.Event()
+    read, begun, go = lookup.look_up, [], asyncio.Event()
 
-    async def slow(question, **options):
-        if "Flood" in question.query:
-            begun.append(question.query)
+    async def slow(parts, request, *rest):
+        if "Flood" in request.question.query:
+            begun.append(request.question.query)
             await go.wait()
-        return await read(question, **options)
+        return await read(parts, request, *rest)
 
-    monkeypatch.setattr(service.cache, "lookup_briefly", slow)
+    monkeypatch.setattr(lookup, "look_up", slow)
     flood = [asyncio.create_task(chat.ask(f"Flood {n}?")) for n in range(3)]
     await until(lambda: any(task.done() for task in flood))
     assert (await chat.ask(STORED)).hit

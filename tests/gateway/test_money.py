@@ -6,9 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 from cache_service.cli.main import app
-from cache_service.gateway.backends import Backend
-from cache_service.gateway.prices import Prices
-from cache_service.gateway.usage import Usage
+from cache_service.gateway.billing.prices import Prices
+from cache_service.gateway.billing.usage import Usage
+from cache_service.gateway.upstream.backends import Backend
 from cache_service.settings.backends import BackendSettings
 from tests.gateway.clients import LONG_PROMPT, Sdk, backends
 from tests.support import STORED, http_clients

@@ -8,7 +8,7 @@ import pytest
 
 from cache_service.gateway.protocols.chat import Chat
 from cache_service.gateway.protocols.gemini import Gemini
-from cache_service.gateway.relay import Relay
+from cache_service.gateway.upstream.relay import Relay
 
 
 def data(value):
@@ -32,15 +32,11 @@ CANDIDATE = {"candidates": [{"content": {"parts": [{"text": "Hi"}]}, "finishReas
     ],
 )
 async def test_a_stream_is_whole_or_shows_an_error(api, stream, whole):
-    sent, settled = [], []
+    sent = []
     backend = SimpleNamespace(name="main", redact=lambda event: event.replace(b"KEY", b""))
     relay = Relay(SimpleNamespace(api=api, body={}), backend, sent.append)
-
-    async def settle():
-        settled.append(not relay.assembler.failed)
-
-    await relay.run(httpx2.Response(200, content=stream), settle)
-    assert any(settled) is whole
+    sent.append(await relay.run(httpx2.Response(200, content=stream)))
+    assert (relay.assembler.ended and not relay.assembler.failed) is whole
     assert (b"error" not in b"".join(sent)) is whole
     assert b"KEY" not in b"".join(sent)
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from pydantic.v1.utils import deep_update
 
+from cache_service.cache.maintenance.sweeper import sweep
 from tests.gateway.clients import MODELS, SDK_ERRORS, backends, refusal
 from tests.gateway.provider import Script, until
 from tests.support import NEAR_MISS, PARAPHRASE, PARAPHRASE_ZH, STORED, STORED_ZH, post
@@ -181,7 +182,7 @@ async def test_an_expired_answer_is_served_only_while_the_backend_fails(
 ):
     first = await sdk.ask(STORED)
     clock.now += 100
-    await service.upkeep.sweep()
+    await sweep(service)
     provider.next(status=529)
     stale = await sdk.ask(STORED, stream=True)
     assert (stale.text, stale.headers["age"]) == (first.text, "100")

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 from pydantic import ValidationError
 
-from cache_service.gateway.allowances import ASSUMED_OUTPUT, budgets_of, estimate
-from cache_service.gateway.call import Options, Reply
-from cache_service.gateway.checks import Checks
-from cache_service.gateway.gate import Gate, QueueFullError
+from cache_service.gateway.limits.allowances import ASSUMED_OUTPUT, budgets_of, estimate
+from cache_service.gateway.limits.fair_queue import FairQueue, QueueFullError
 from cache_service.gateway.protocols import APIS
-from cache_service.gateway.retries import Breaker, pause_after
+from cache_service.gateway.requests.call import Options, Reply
+from cache_service.gateway.upstream.checks import Checks
+from cache_service.gateway.upstream.retries import Breaker, pause_after
 from cache_service.settings.limits import BreakerSettings, RetrySettings, TenantLimits, validator_of
 from cache_service.settings.root import Settings
 
@@ -50,7 +50,7 @@ class Crowd:
 
 
 async def test_a_free_place_goes_to_the_tenant_that_holds_fewest():
-    crowd = Crowd(Gate(2, 10))
+    crowd = Crowd(FairQueue(2, 10))
     await crowd.come("a1 a2 a3 a4 a5")
     await crowd.come("b1 b2")
     await crowd.go("a1 b1 a2")
@@ -58,20 +58,20 @@ async def test_a_free_place_goes_to_the_tenant_that_holds_fewest():
 
 
 async def test_a_full_queue_sheds_the_longest_line():
-    crowd = Crowd(Gate(1, 3))
+    crowd = Crowd(FairQueue(1, 3))
     await crowd.come("a1 a2 a3 a4 a5")
     await crowd.come("b1 b2")
     assert (crowd.entered, sorted(crowd.refused)) == (["a1"], ["a4", "a5", "b2"])
 
 
 async def test_with_no_queue_every_place_can_still_be_taken_at_once():
-    crowd = Crowd(Gate(3, 0))
+    crowd = Crowd(FairQueue(3, 0))
     await crowd.come("a1 a2 a3 a4", toll=lambda: asyncio.sleep(0))
     assert (crowd.entered, crowd.refused) == (["a1", "a2", "a3"], ["a4"])
 
 
 async def test_no_place_is_lost_to_those_who_give_up():
-    crowd = Crowd(Gate(1, 10))
+    crowd = Crowd(FairQueue(1, 10))
     await crowd.come("a1 a2 a3")
     await crowd.come("a4", toll=asyncio.Event().wait)
     await crowd.come("a5")
@@ -86,7 +86,7 @@ async def test_no_place_is_lost_to_those_who_give_up():
 
 
 async def test_what_the_toll_waits_for_goes_round_the_tenants():
-    crowd, tickets = Crowd(Gate(None, 10)), asyncio.Semaphore(0)
+    crowd, tickets = Crowd(FairQueue(None, 10)), asyncio.Semaphore(0)
     await crowd.come("a1 a2 a3 b1", toll=tickets.acquire)
     for _ in range(2):
         tickets.release()

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache_service import Reason
-from cache_service.matching.guards import veto
+from cache_service.matching.guards.vetoes import veto
 
 NUMBER, UNIT = Reason.DIFFERENT_NUMBER, Reason.DIFFERENT_UNIT
 DATE, IDENTIFIER = Reason.DIFFERENT_DATE, Reason.DIFFERENT_IDENTIFIER

@@ -3,8 +3,8 @@
 import pytest
 
 from cache_service import Question, Reason, SetupError
-from cache_service.matching.models import Embedder
-from cache_service.matching.prepared import prepare
+from cache_service.matching.models.encoders import Embedder
+from cache_service.matching.models.prepared import prepare
 from cache_service.settings.models import ModelSettings
 from cache_service.wiring import Models
 from tests.support import NEAR_MISS, PARAPHRASE, STORED, http_clients
@@ -25,7 +25,7 @@ def test_the_short_deberta_pass_equals_the_stock_one():
     import torch
     from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 
-    from cache_service.matching.deberta import ShortDeberta
+    from cache_service.matching.export.deberta import ShortDeberta
 
     torch.manual_seed(0)
     config = DebertaV2Config(

@@ -1,7 +1,7 @@
 import pytest
 
+from cache_service.matching.models.prepared import Manifest
 from cache_service.matching.policy import Policies, Policy, Tuned
-from cache_service.matching.prepared import Manifest
 
 
 @pytest.mark.parametrize(

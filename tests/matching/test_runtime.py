@@ -7,9 +7,9 @@ import onnxruntime
 import pytest
 
 from cache_service import SetupError
-from cache_service.matching.models import Embedder, Judge
-from cache_service.matching.prepared import prepare
-from cache_service.matching.runtime import choose_device, model_threads
+from cache_service.matching.models.encoders import Embedder, Judge
+from cache_service.matching.models.prepared import prepare
+from cache_service.matching.models.runtime import choose_device, model_threads
 from cache_service.settings.models import ModelSettings
 from cache_service.wiring import prepare_models
 from tests.support import NEAR_MISS, NEAR_MISS_ZH, PARAPHRASE, PARAPHRASE_ZH, STORED, STORED_ZH
@@ -69,18 +69,3 @@ def test_only_the_models_threads_give_way():
     with model_threads("test", 1) as pool:
         assert pool.submit(os.nice, 0).result() >= min(before + 1, 19)
     assert os.nice(0) == before
-
-
-@pytest.mark.skipif(
-    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two cores"
-)
-async def test_frequent_hits_keep_the_models_off_one_core_until_they_stop(service):
-    cores = os.sched_getaffinity(0)
-    with model_threads("test", 1) as pool:
-        pool.submit(int).result()
-        for hits, spared in ((1, 0), (1_000, 1), (0, 0)):
-            for _ in range(hits):
-                service.upkeep.note_hit("acme", "entry")
-            await service.upkeep.make_room_for_hits()
-            assert len(cores - pool.submit(os.sched_getaffinity, 0).result()) == spared
-            assert os.sched_getaffinity(0) == cores

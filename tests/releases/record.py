@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cache_service import Question, Revision
-from cache_service.storage.backup import export_cache
+from cache_service.storage.backup.transfer import export_cache
 from cache_service.wiring import open_service
 from tests.gateway.clients import MODELS, Sdk, backends
 from tests.gateway.provider import Provider, Script
@@ -59,7 +59,7 @@ async def main(folder, scratch):
                 scratch, backends=backends(url), storage={"redis_url": redis.url}
             )
             leases["redis"] = await fill(shared, provider, folder)
-            for key in redis.admin.keys():
+            for key in redis.admin.scan_iter():
                 redis.admin.persist(key)
             redis.admin.save()
             shutil.copy(Path(redis.folder) / "dump.rdb", folder)

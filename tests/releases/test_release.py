@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from cache_service import Question, Reason, Revision
-from cache_service.storage.backup import import_cache
+from cache_service.storage.backup.transfer import import_cache
 from tests.gateway.clients import MODELS, Sdk, backends
 from tests.gateway.provider import Provider
 from tests.releases.record import NOW
@@ -49,7 +49,7 @@ async def released(origin, start, clock, tmp_path):
                 rules = {name: tenant.rules for name, tenant in service.settings.tenants.items()}
                 backup = RECORDED / "backup.jsonl"
                 await import_cache(service.ledger, backup, rules, NOW, trusted=True)
-                await service.upkeep.follower.repair()
+                await service.follower.repair()
             yield service
 
 

@@ -68,8 +68,11 @@ async def test_a_purged_user_is_forgotten_by_the_other_replicas_models(both):
 
     assert remembered() == [{"ann", "bob"}] * 2
     await first.cache.purge(Purge(user="ann", language="en"))
-    await second.upkeep.watch_replicas()
-    assert remembered() == [{"bob"}] * 2
+
+    async def forgotten():
+        return remembered() == [{"bob"}] * 2
+
+    await eventually(forgotten)
 
 
 async def test_a_replica_that_starts_late_or_falls_behind_builds_its_index(start, redis, config):

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from cache_service.storage.memory import MemoryIndex
-from cache_service.storage.sqlite import SqliteLedger
+from cache_service.storage.index.memory import MemoryIndex
+from cache_service.storage.sqlite.ledger import SqliteLedger
 from tests.storage.servers import RedisServer, cluster, redis_ledger, tls_server, unique
 
 
@@ -53,7 +53,7 @@ async def _qdrant(kind):
     """Makes adapters that share one collection, as those of replicas do."""
     from qdrant_client import AsyncQdrantClient
 
-    from cache_service.storage.qdrant import QdrantIndex
+    from cache_service.storage.index.qdrant import QdrantIndex
 
     if kind == "qdrant server" and not os.getenv("QDRANT_URL"):
         pytest.skip("QDRANT_URL does not name a Qdrant server")

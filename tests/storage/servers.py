@@ -23,8 +23,8 @@ from pydantic_core import to_json
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from cache_service.storage.redis_ledger import RedisLedger
-from cache_service.storage.redis_link import RedisLink
+from cache_service.storage.redis.ledger import RedisLedger
+from cache_service.storage.redis.link import RedisLink
 
 TENANTS = ("default", "acme", "globex")
 

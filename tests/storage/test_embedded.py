@@ -7,9 +7,9 @@ import pytest
 
 from cache_service import SetupError
 from cache_service.core.question import digest
-from cache_service.storage.memory import MemoryIndex
+from cache_service.storage.index.memory import MemoryIndex
 from cache_service.storage.ports import Point
-from cache_service.storage.sqlite import SqliteLedger
+from cache_service.storage.sqlite.ledger import SqliteLedger
 from tests.storage.samples import unit
 
 

@@ -28,19 +28,6 @@ async def test_a_point_without_a_vector_is_removed_alone(index):
     assert index.cursor == "3"
 
 
-async def test_a_partition_that_changes_has_another_edition(index):
-    await index.apply(POINTS, "1")
-    seen = [index.edition("p")]
-    assert index.edition("p") == seen[0]
-    await index.apply([Point(digest("new"), "p", QUERY)], "2")
-    seen.append(index.edition("p"))
-    await index.apply([Point(NEAR, "", None)], "3")
-    seen.append(index.edition("p"))
-    await index.clear()
-    await index.apply(POINTS, "4")
-    assert len({*seen, index.edition("p")}) == 4
-
-
 async def test_clearing_forgets_the_cursor(index):
     await index.apply(POINTS, "1")
     await index.clear()

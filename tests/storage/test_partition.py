@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cache_service.storage.partition import SHORTLIST, Partition
+from cache_service.storage.index.partition import SHORTLIST, Partition
 
 
 def units(rows):

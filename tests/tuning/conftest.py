@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from cache_service import wiring
 from cache_service.cli.main import app
-from cache_service.tuning import bench
-from cache_service.tuning.memo import Memo
+from cache_service.tuning.measure import bench
+from cache_service.tuning.measure.memo import Memo
 
 
 @pytest.fixture

@@ -6,17 +6,17 @@ from scipy.special import expit, logit
 from scipy.stats import binomtest, norm
 
 from cache_service.core.policy import Thresholds
-from cache_service.tuning.bounds import (
+from cache_service.tuning.files.pairs import Pair
+from cache_service.tuning.fit.certify import certify, thresholds_of
+from cache_service.tuning.measure.bounds import (
     GRID,
     false_hits_allowed,
     interval,
     loosest_threshold,
     traps_needed,
 )
-from cache_service.tuning.certify import certify, thresholds_of
-from cache_service.tuning.figures import evaluate
-from cache_service.tuning.pairs import Pair
-from cache_service.tuning.scores import Score, Scored
+from cache_service.tuning.measure.figures import evaluate
+from cache_service.tuning.measure.scores import Score, Scored
 
 BEFORE = Thresholds(0.9)
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from cache_service.core.question import Question
-from cache_service.tuning import bench
-from cache_service.tuning.pairs import shipped_pairs
+from cache_service.tuning.files.pairs import shipped_pairs
+from cache_service.tuning.measure import bench
 from tests.support import (
     COMMAND,
     NEAR_MISS,

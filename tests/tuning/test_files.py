@@ -4,9 +4,9 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 from cache_service.core.errors import InvalidInputError
-from cache_service.tuning import export, tables
-from cache_service.tuning.inputs import read_log, read_pairs
-from cache_service.tuning.pairs import Pair
+from cache_service.tuning.files import export, tables
+from cache_service.tuning.files.inputs import read_log, read_pairs
+from cache_service.tuning.files.pairs import Pair
 
 EXPECTED = [Pair("退款, 多久", "x", True), Pair("c", "d", False)]
 

@@ -7,8 +7,8 @@ import pytest
 from cache_service.api.app import create_app
 from cache_service.core.policy import Thresholds
 from cache_service.core.question import Question
-from cache_service.tuning.inputs import Request, read_pairs
-from cache_service.tuning.replay import Outcome, mine
+from cache_service.tuning.files.inputs import Request, read_pairs
+from cache_service.tuning.measure.replay import Outcome, mine
 from tests.support import NEAR_MISS, PARAPHRASE, STORED, serving
 
 
@@ -91,5 +91,5 @@ def test_feedback_says_when_no_service_answers(run):
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         for command in ("feedback", "stats"):
             error = run(command, "--url", url.replace("//", "//me:hunter2@"), status=2).stderr
-            assert "Cannot reach the service" in error
+            assert "cannot reach" in error
             assert "hunter2" not in error

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from cache_service.cli.main import app
-from cache_service.gateway.warming import batching, client
+from cache_service.warming.runner import batching, client
 from tests.gateway.clients import backends
 from tests.gateway.conftest import chat, sdk, sdk_for, service, stats  # noqa: F401
 from tests.support import serving

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from cache_service.core.lease import LEASE_LIFETIME
-from cache_service.gateway.warming import batching
+from cache_service.warming.runner import batching
 from tests.gateway.provider import KEY
 from tests.storage.servers import RedisServer, unique
 from tests.support import COMMAND, eventually, post

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from cache_service.core.reasons import Reason
+from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.errors import error_body
-from cache_service.gateway.usage import Usage
 from cache_service.gateway.wire import Json, frame, without
 from cache_service.settings.backends import Protocol
 
@@ -117,7 +117,7 @@ class Api(ABC):
         """What each of the reply's choices says, without its reasoning."""
 
     @abstractmethod
-    def keepsake(self, reply: Json) -> Json:
+    def storable(self, reply: Json) -> Json:
         """The reply less its usage and all that it echoes of its caller."""
 
     @abstractmethod

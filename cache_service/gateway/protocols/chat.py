@@ -4,9 +4,9 @@ import uuid
 from collections.abc import Iterator
 
 from cache_service.core.reasons import Reason
+from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.protocols.base import Assembler, given, gravest, unknown_kind
 from cache_service.gateway.protocols.openai import OpenAiApi, is_inline, no_usage, read_usage
-from cache_service.gateway.usage import Usage
 from cache_service.gateway.wire import Json, frame, without
 
 _CALLS = ("tool_calls", "function_call")
@@ -129,7 +129,7 @@ class Chat(OpenAiApi):
     def texts(self, reply: Json) -> list[str]:
         return ["".join(choice["message"].get("content") or "") for choice in reply["choices"]]
 
-    def keepsake(self, reply: Json) -> Json:
+    def storable(self, reply: Json) -> Json:
         return without(reply, "id", "usage", "metadata", "timings")
 
     def renewed(self, kept: Json, body: Json, now: float) -> Json:

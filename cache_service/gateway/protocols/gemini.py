@@ -7,8 +7,8 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from cache_service.core.reasons import Reason
+from cache_service.gateway.billing.usage import Usage, tier_of
 from cache_service.gateway.protocols.base import Api, Assembler, gravest, unknown_kind
-from cache_service.gateway.usage import Usage, tier_of
 from cache_service.gateway.wire import Json, frame, without
 
 _PLAIN = ("text", "inlineData", "thought", "thoughtSignature", "mediaResolution", "videoMetadata")
@@ -139,7 +139,7 @@ class Gemini(Api):
             "".join(p.get("text", "") for p in parts if not p.get("thought")) for parts in choices
         ]
 
-    def keepsake(self, reply: Json) -> Json:
+    def storable(self, reply: Json) -> Json:
         return without(reply, "responseId", "usageMetadata", "createTime")
 
     def renewed(self, kept: Json, body: Json, now: float) -> Json:

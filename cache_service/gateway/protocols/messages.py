@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from cache_service.core.reasons import Reason
+from cache_service.gateway.billing.usage import Usage, tier_of
 from cache_service.gateway.protocols.base import Api, Assembler, gravest, unknown_kind
-from cache_service.gateway.usage import Usage, tier_of
 from cache_service.gateway.wire import Json, frame, without
 
 _SAID = ("text", "thinking", "redacted_thinking")
@@ -145,7 +145,7 @@ class Messages(Api):
     def texts(self, reply: Json) -> list[str]:
         return ["".join(block["text"] for block in reply["content"] if block["type"] == "text")]
 
-    def keepsake(self, reply: Json) -> Json:
+    def storable(self, reply: Json) -> Json:
         return without(reply, "id", "usage", "diagnostics")
 
     def renewed(self, kept: Json, body: Json, now: float) -> Json:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from cache_service.gateway.billing.usage import Usage, tier_of
 from cache_service.gateway.protocols.base import Api
-from cache_service.gateway.usage import Usage, tier_of
 from cache_service.gateway.wire import Json
 
 ECHOED = (

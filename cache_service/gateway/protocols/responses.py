@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator
 
 from cache_service.core.reasons import Reason
+from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.errors import error_body
 from cache_service.gateway.protocols.base import Assembler, gravest, unknown_kind
 from cache_service.gateway.protocols.openai import (
@@ -14,7 +15,6 @@ from cache_service.gateway.protocols.openai import (
     no_usage,
     read_usage,
 )
-from cache_service.gateway.usage import Usage
 from cache_service.gateway.wire import Json, frame, without
 
 _COUNTS = ("input_tokens", "output_tokens")
@@ -111,7 +111,7 @@ class Responses(OpenAiApi):
         messages = [item for item in reply["output"] if item["type"] == "message"]
         return ["".join(part.get("text", "") for item in messages for part in item["content"])]
 
-    def keepsake(self, reply: Json) -> Json:
+    def storable(self, reply: Json) -> Json:
         echoed = (*ECHOED, "prompt_cache_options", "prompt_cache_diagnostics", "storage_routing")
         return without(reply, "usage", "tool_usage", "timings", *echoed)
 

@@ -1,0 +1,1 @@
+"""Redis LangCache's routes."""

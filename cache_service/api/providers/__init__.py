@@ -1,0 +1,1 @@
+"""The providers' routes, which lead to the proxy."""

@@ -1,0 +1,137 @@
+"""Reads a request on a provider's route."""
+
+import json
+from typing import Any, NoReturn
+
+from fastapi import Request
+from pydantic import ValidationError
+
+from cache_service.api.auth import Keyring
+from cache_service.api.body import read_body
+from cache_service.api.problems import invalid
+from cache_service.api.routes.schemas import KeyFields, Names
+from cache_service.api.state import service_of
+from cache_service.core.errors import InvalidInputError
+from cache_service.core.language import normalise_language
+from cache_service.core.limits import check_name
+from cache_service.core.question import Question
+from cache_service.core.request import check_store_options
+from cache_service.gateway.protocols.base import Api
+from cache_service.gateway.requests.call import Call, Options
+from cache_service.gateway.requests.directives import parse_directives
+from cache_service.gateway.requests.keying import is_forwarded
+from cache_service.gateway.wire import Json, encode
+from cache_service.settings.limits import PhraseChecks
+
+_HEADER = "X-Cache-Options"
+
+
+class _CacheObject(KeyFields):
+    tools: bool | list[Any] | None = None
+    collections: Names | None = None
+    ttl: float | None = None
+    min_confidence: float | None = None
+    query: str | None = None
+    template: str | None = None
+    task: str | None = None
+    checks: PhraseChecks | None = None
+
+
+async def read_call(request: Request, api: Api, path: str, model: str | None = None) -> Call:
+    """`model` is for the routes that have it in their path."""
+    keyring: Keyring = request.app.state.keyring
+    url_key = request.query_params.get("key") if api.protocol == "gemini" else None
+    caller = keyring.caller(request, "proxy", url_key)
+    raw, body = b"", {}
+    if request.method == "POST":
+        raw = await read_body(request, service_of(request).settings.proxy.max_body_bytes)
+        body = _json_object("body", raw)
+    inline = body.get("cache")
+    if "cache" in body:
+        del body["cache"]
+        raw = encode(body)
+    options = _options(inline, request.headers.getlist(_HEADER))
+    if request.method == "POST" and not path.endswith(("_tokens", ":countTokens")):
+        caller.require_scope(options.scope)
+    model = model or body.get("model")
+    if not isinstance(model, str | None):
+        raise InvalidInputError("model", "must be a string")
+    headers = request.headers
+    return Call(
+        tenant=caller.tenant,
+        backends=caller.backends,
+        api=api,
+        method=request.method,
+        path=path,
+        params=[pair for pair in request.query_params.multi_items() if pair[0] != "key"],
+        headers={name: ", ".join(headers.getlist(name)) for name in headers if is_forwarded(name)},
+        model=model,
+        stream=path.endswith(":streamGenerateContent") or bool(body.get("stream")),
+        body=body,
+        raw=raw,
+        options=options,
+        directives=parse_directives(", ".join(headers.getlist("cache-control"))),
+    )
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _json_object(field: str, raw: bytes) -> Json:
+    """More lenient than the service's own routes: what cannot be cached can still be forwarded."""
+    try:
+        value = json.loads(raw.decode("utf-8-sig"), parse_constant=_refuse_constant)
+    except RecursionError:
+        raise InvalidInputError(field, "is nested too deeply to be read") from None
+    except ValueError as error:
+        raise InvalidInputError(field, f"is not valid UTF-8 JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise InvalidInputError(field, "must be a JSON object")
+    return value
+
+
+def _options(inline: object, headers: list[str]) -> Options:
+    if not isinstance(inline, dict | None):
+        raise InvalidInputError("cache", "must be a JSON object")
+    fields = dict(inline or {})
+    for header in headers:
+        for name, value in _json_object(_HEADER, header.encode("latin-1")).items():
+            if fields.setdefault(name, value) != value:
+                raise InvalidInputError(
+                    f"cache.{name[:64]}", f"has another value in {_HEADER}; give it once"
+                )
+    try:
+        return _checked(fields) if fields else Options()
+    except InvalidInputError as error:
+        raise InvalidInputError(f"cache.{error.field}", error.message) from None
+
+
+def _checked(fields: Json) -> Options:
+    """A fault in the options is the caller's to fix, so it is found before any call is paid for."""
+    try:
+        given = _CacheObject.model_validate(fields)
+    except ValidationError as error:
+        raise invalid(error.errors(include_input=False, include_url=False)) from None
+    values: Json = {name: value for name, value in given if value is not None}
+    values["tools"] = bool(given.tools)
+    options = Options(**values)
+    Question(
+        "?", scope=options.scope, user=given.user, context=given.context, documents=given.documents
+    )
+    check_store_options(options.ttl, options.collections)
+    if options.language is not None:
+        normalise_language(options.language)
+    if not 0 <= options.min_confidence <= 1:
+        raise InvalidInputError("min_confidence", "must be from 0 to 1")
+    if options.query is not None and not options.query.strip():
+        raise InvalidInputError("query", "must not be empty")
+    if options.task is not None:
+        check_name("task", options.task)
+    if options.template is not None:
+        check_name("template", options.template, limit=100_000)
+        if options.query is None or options.documents is None:
+            raise InvalidInputError(
+                "template", "needs query and documents, since it leaves the prompt out of the key"
+            )
+    return options

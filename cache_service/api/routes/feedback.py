@@ -1,0 +1,78 @@
+"""Feedback on hits, and the pairs that feedback and shadow mode have gathered."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from cache_service.api.body import described
+from cache_service.api.problems import documented
+from cache_service.api.routes.entries import no_such_entry, require_entry
+from cache_service.api.routes.schemas import FeedbackBody, example
+from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.core.feedback import Feedback, Review
+
+router = APIRouter(prefix="/v1", tags=["Feedback"], responses=documented(401, 403, 503))
+
+_JSON_LINES = "application/x-ndjson"
+_EXPORT: dict[int | str, dict[str, Any]] = {200: {"content": {_JSON_LINES: {}}}}
+
+
+class FeedbackReply(BaseModel):
+    model_config = example(recorded=True)
+
+    recorded: bool
+
+
+@router.post(
+    "/feedback", responses=documented(400, 404, 413, 422), openapi_extra=described(FeedbackBody)
+)
+async def give_feedback(request: Request) -> FeedbackReply:
+    """Say whether a hit was right. A pair reported wrong is never served again."""
+    caller = caller_of(request, "store")
+    body = await body_of(request, FeedbackBody)
+    await require_entry(request, caller, body.entry_id)
+    if not await service_of(request).cache.feedback(
+        body.entry_id, body.query, correct=body.correct, tenant=caller.tenant
+    ):
+        raise no_such_entry()
+    return FeedbackReply(recorded=True)
+
+
+def _pair(item: Feedback | Review) -> dict[str, object]:
+    return {"a": item.stored_query, "b": item.query, "lang": item.audience.language}
+
+
+def _lines(rows: Iterable[object]) -> Response:
+    return Response(b"".join(to_json(row) + b"\n" for row in rows), media_type=_JSON_LINES)
+
+
+@router.get("/feedback", response_class=Response, responses=_EXPORT)
+async def export_feedback(request: Request) -> Response:
+    """All feedback, as an eval set that `cache-service eval` and `tune` read."""
+    caller = caller_of(request, "admin")
+    return _lines(
+        {**_pair(item), "same": item.correct, "kind": "feedback"}
+        for item in await service_of(request).ledger.feedback(caller.tenant)
+        if caller.may_use(item.audience.scope)
+    )
+
+
+@router.get("/shadow", response_class=Response, responses=_EXPORT)
+async def export_shadow(request: Request) -> Response:
+    """What shadow mode would have served, newest first. Fill in `same` to make an eval set."""
+    caller = caller_of(request, "admin")
+    return _lines(
+        {
+            **_pair(item),
+            "same": None,
+            "entry_id": item.entry_id,
+            "similarity": item.similarity,
+            "confidence": item.confidence,
+            "time": item.created,
+        }
+        for item in await service_of(request).ledger.reviews(caller.tenant)
+        if not item.served and caller.may_use(item.audience.scope)
+    )

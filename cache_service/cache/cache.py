@@ -1,0 +1,131 @@
+"""The cache as Python callers and the routes see it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+from cache_service.cache.keys import request_for
+from cache_service.cache.lookup import look_up
+from cache_service.cache.parts import Parts
+from cache_service.cache.store import store
+from cache_service.core import limits
+from cache_service.core.documents import EVERY_DOCUMENT, Change, Revision, States, announce, touch
+from cache_service.core.feedback import Feedback
+from cache_service.core.purge import Purge
+from cache_service.core.question import DEFAULT_TENANT, Question
+from cache_service.core.reasons import Reason
+from cache_service.core.results import LookupResult, RevisionResult, StoreResult
+from cache_service.core.text import normalise
+
+
+class Cache:
+    """Get one from `open_cache`. Its public methods are those listed in docs/python.md.
+
+    Bad input raises InvalidInputError. When a model or a store fails, `lookup` misses with the
+    reason `unavailable`, and the other methods raise UnavailableError.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._ledger = parts.ledger
+        self._clock = parts.clock
+        self._revising = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    async def lookup(self, question: Question, *, min_confidence: float = 0.0) -> LookupResult:
+        """Find an answer that is allowed, current, and an answer to this question."""
+        request = request_for(self._parts, question, min_confidence=min_confidence)
+        return await look_up(self._parts, request)
+
+    async def store(
+        self,
+        question: Question,
+        answer: object,
+        *,
+        ttl: float | None = None,
+        lease: str | None = None,
+        collections: Collection[str] = (),
+    ) -> StoreResult:
+        """Keep an answer (any JSON value). `question.documents` are the documents that it cites."""
+        request = request_for(self._parts, question, ttl=ttl, collections=collections)
+        return await store(self._parts, request, answer, lease)
+
+    async def revise(self, revision: Revision, *, tenant: str = DEFAULT_TENANT) -> RevisionResult:
+        """Announce a document's version or deletion. On return, no older answer can be served."""
+        names = {revision.document, revision.collection or revision.document}
+        return await self._change(
+            tenant,
+            names,
+            revision.event_id,
+            lambda states, clock: announce(revision, states, clock=clock, now=self._clock()),
+        )
+
+    async def invalidate(
+        self,
+        documents: Collection[str] | None,
+        *,
+        tenant: str = DEFAULT_TENANT,
+        event_id: str | None = None,
+    ) -> RevisionResult:
+        """Kill the answers that cite these documents (None: any document), and pin no version."""
+        names = {EVERY_DOCUMENT} if documents is None else set(documents)
+        return await self._change(
+            tenant, names, event_id, lambda states, clock: touch(names, states, clock=clock)
+        )
+
+    async def _change(
+        self,
+        tenant: str,
+        names: set[str],
+        event_id: str | None,
+        decide: Callable[[States, int], Change],
+    ) -> RevisionResult:
+        self._parts.rules(tenant)
+        async with self._revising[tenant]:
+            while True:
+                snapshot = await self._ledger.read(tenant, documents=names)
+                if (
+                    parents := {s.member_of for s in snapshot.states.values() if s.member_of}
+                    - names
+                ):
+                    names = names | parents
+                    continue
+                if event_id is not None and await self._ledger.has_event(tenant, event_id):
+                    change = Change(Reason.DUPLICATE, {})
+                    break
+                change = decide(snapshot.states, snapshot.clock + 1)
+                now = self._clock()
+                if await self._ledger.revise(tenant, change.states, snapshot, event_id, now):
+                    break
+        self._parts.metrics.revisions.labels(tenant, change.reason).inc()
+        return RevisionResult(change.reason)
+
+    async def delete(self, entry_id: str, *, tenant: str = DEFAULT_TENANT) -> bool:
+        """Remove one entry. False if the tenant has none by that id."""
+        deleted = await self._ledger.delete(tenant, entry_id)
+        await self._parts.update_index()
+        return deleted
+
+    async def purge(self, purge: Purge, *, tenant: str = DEFAULT_TENANT) -> int:
+        """Erase the entries that match every filter, and return how many there were."""
+        self._parts.rules(tenant)
+        purged = await self._ledger.purge(tenant, purge, self._clock())
+        if purge.user is not None:
+            self._parts.matcher.forget(tenant, purge.user)
+        await self._parts.update_index()
+        return purged
+
+    async def feedback(
+        self, entry_id: str, query: str, *, correct: bool, tenant: str = DEFAULT_TENANT
+    ) -> bool:
+        """Say whether an entry was the right answer to `query`. False if there is no such entry."""
+        limits.check_name("query", query, limits.MAX_QUERY_CHARS)
+        entry = await self._ledger.get(tenant, entry_id)
+        if entry is None:
+            return False
+        if normalise(query) != normalise(entry.query):
+            feedback = Feedback(entry.key.audience, entry.query, query, correct, self._clock())
+            await self._ledger.add_feedback(feedback)
+        elif not correct:
+            # Wrong for its own question: the fault is in the answer, and not in the match.
+            await self.delete(entry_id, tenant=tenant)
+        return True

@@ -1,0 +1,43 @@
+"""What the driver's functions work with. `wiring.py` makes it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from cache_service.cache.maintenance.buffers import HitBuffer, ReviewBuffer
+from cache_service.core.errors import InvalidInputError
+from cache_service.core.policy import TenantRules
+from cache_service.matching.matcher import Matcher
+from cache_service.matching.policy import Policies
+from cache_service.storage.index.follower import Follower
+from cache_service.storage.ports import Index, Ledger
+from cache_service.telemetry.faults import Faults
+from cache_service.telemetry.metrics import Metrics
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parts:
+    tenants: Mapping[str, TenantRules]
+    ledger: Ledger
+    index: Index
+    follower: Follower
+    matcher: Matcher
+    policies: Policies
+    hits: HitBuffer
+    reviews: ReviewBuffer
+    metrics: Metrics
+    faults: Faults
+    clock: Callable[[], float]
+    candidates: int
+    """How many neighbours to fetch."""
+    judged: int
+    """How many of them the judge may read. Those refused before the judge do not count."""
+
+    def rules(self, tenant: str) -> TenantRules:
+        if tenant not in self.tenants:
+            raise InvalidInputError("tenant", "is not in the settings")
+        return self.tenants[tenant]
+
+    async def update_index(self) -> None:
+        """The ledger has the change, so a broken index costs only hits until it is repaired."""
+        with self.faults.tolerated():
+            await self.follower.catch_up()

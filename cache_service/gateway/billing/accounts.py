@@ -1,0 +1,122 @@
+"""Tokens and money by tenant and model, kept as integer totals in the ledger.
+
+What the traffic would have cost with no cache at all is the sum of three accounts: spent, saved
+by the prompt cache, and saved by the response cache.
+"""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+
+from cachetools import LRUCache, TTLCache
+
+from cache_service.gateway.billing.prices import Prices
+from cache_service.gateway.billing.report import Report, count_name, report_of, route_count_name
+from cache_service.gateway.billing.usage import Usage
+from cache_service.gateway.prompt_cache.placement import Diagnosis, Outcome
+from cache_service.gateway.requests.call import Call
+from cache_service.gateway.upstream.backends import Backend
+from cache_service.storage.ports import CounterStore
+from cache_service.telemetry.metrics import Metrics
+
+_EXPLAINED = 1_000
+_LOG_EVERY = 600
+_WORTH_A_LOG_LINE = (Outcome.DIVERGED, Outcome.EXPIRED, Outcome.UNMARKED, Outcome.NOT_READ)
+
+log = logging.getLogger(__name__)
+
+
+class Accounts:
+    def __init__(
+        self, ledger: CounterStore, prices: Prices, metrics: Metrics, clock: Callable[[], float]
+    ) -> None:
+        self._ledger = ledger
+        self._prices = prices
+        self._clock = clock
+        self._pending = defaultdict[str, Counter[str]](Counter)
+        self._saving = asyncio.Lock()
+        self._explained = LRUCache[tuple[str, str], str](_EXPLAINED)
+        self._logged: TTLCache[tuple[str, str, Outcome], bool] = TTLCache(_EXPLAINED, _LOG_EVERY)
+        self._metrics = metrics
+
+    def _add(self, call: Call, counts: Mapping[str, int]) -> None:
+        for field, count in counts.items():
+            self._pending[call.tenant][count_name(_model(call), field)] += count
+
+    def _book(self, call: Call, account: str, cost: int | None, **tokens: int) -> None:
+        money = {"unpriced": 1} if cost is None else {"cost": cost}
+        self._add(call, {f"{account}.{name}": n for name, n in (tokens | money).items()})
+        self._metrics.book(call.tenant, account, cost)
+        for kind, count in tokens.items():
+            self._metrics.proxy_tokens.labels(call.tenant, account, kind).inc(count)
+
+    def cost(self, call: Call, backend: Backend, usage: Usage) -> int | None:
+        return self._prices.cost(usage, backend, call.model or "", self._clock())
+
+    def failed(self, call: Call) -> None:
+        """Kept under no model, since the name may be the very thing that was wrong."""
+        self._metrics.proxy_requests.labels(call.tenant, "errors").inc()
+        self._pending[call.tenant][count_name("", "errors")] += 1
+
+    def noted(self, call: Call, event: str) -> None:
+        """Count one of the fields of `report.Protection`."""
+        self._metrics.protection.labels(call.tenant, event).inc()
+        self._pending[call.tenant][count_name("", event)] += 1
+
+    def routed(self, call: Call, route: str | None, counts: Mapping[str, int]) -> None:
+        if route is not None:
+            for field, count in counts.items():
+                self._pending[call.tenant][route_count_name(route, field)] += count
+
+    def served(self, call: Call, backend: Backend, stored: Usage | None) -> None:
+        self._metrics.proxy_requests.labels(call.tenant, "hits").inc()
+        self._add(call, {"hits": 1})
+        if stored is None:
+            self._book(call, "saved", None)
+        else:
+            cost = self.cost(call, backend, stored.uncached())
+            self._book(call, "saved", cost, input=stored.input, output=stored.output)
+
+    def forwarded(self, call: Call, backend: Backend, usage: Usage | None, *, bypass: bool) -> None:
+        outcome = "bypasses" if bypass else "misses"
+        self._metrics.proxy_requests.labels(call.tenant, outcome).inc()
+        self._add(call, {outcome: 1, "unmetered": int(usage is None)})
+        if usage is None:
+            return
+        cost = self.cost(call, backend, usage)
+        self._book(call, "spent", cost, input=usage.input, output=usage.output)
+        if usage.read or usage.written:
+            full = self.cost(call, backend, usage.uncached())
+            net = None if cost is None or full is None else full - cost
+            self._book(call, "prompt", net, read=usage.read or 0, written=usage.written)
+
+    def diagnosed(self, call: Call, diagnosis: Diagnosis) -> None:
+        outcome, model = diagnosis.outcome, _model(call)
+        self._metrics.prompt_cache.labels(call.tenant, outcome).inc()
+        self._add(call, {f"outcome.{outcome}": 1})
+        if diagnosis.detail:
+            self._explained[call.tenant, model] = f"{outcome}: {diagnosis.detail}"
+        if outcome in _WORTH_A_LOG_LINE and (call.tenant, model, outcome) not in self._logged:
+            self._logged[call.tenant, model, outcome] = True
+            explained = self._explained[call.tenant, model]
+            log.info("Prompt cache missed for %s on %r: %r", call.tenant, model, explained)
+
+    async def save(self) -> None:
+        """Write the batched counts. Those that the ledger refuses wait for the next try."""
+        async with self._saving:
+            for tenant in list(self._pending):
+                counts = dict(self._pending[tenant])
+                await self._ledger.add_counts(tenant, counts)
+                self._pending[tenant].subtract(counts)
+                if not any(self._pending[tenant].values()):
+                    del self._pending[tenant]
+
+    async def report(self, tenant: str) -> Report:
+        await self.save()
+        explained = {model: text for (who, model), text in self._explained.items() if who == tenant}
+        return report_of(tenant, await self._ledger.counts(tenant), explained)
+
+
+def _model(call: Call) -> str:
+    return "".join(filter(str.isprintable, (call.model or "")[:128])) or "(none)"

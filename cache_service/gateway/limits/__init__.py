@@ -1,0 +1,1 @@
+"""Rates, budgets and queues."""

@@ -1,0 +1,1 @@
+"""The providers' own caches of prompt prefixes."""

@@ -1,0 +1,66 @@
+"""From a backend's reply to a stored answer, and from either to the client's reply."""
+
+import uuid
+from dataclasses import asdict, replace
+
+from cache_service.core.reasons import Reason
+from cache_service.core.results import LookupResult, StoreResult
+from cache_service.gateway.billing.usage import Usage
+from cache_service.gateway.outlet import Outlet
+from cache_service.gateway.requests.call import Call, Reply
+from cache_service.gateway.requests.directives import hit_status, with_forward_status
+from cache_service.gateway.requests.keying import FORMAT
+from cache_service.gateway.upstream.forwarding import Answer, usage_of
+from cache_service.gateway.wire import MISSHAPEN, Json, encode
+
+
+def to_store(call: Call, reply: Json, *, whole: bool = True) -> Json | Reason:
+    """What to store for a reply, or why nothing must be."""
+    api, usage = call.api, usage_of(call, reply)
+    try:
+        if refusal := api.unfit(reply):
+            return refusal
+        if not (whole and api.has_all_answers(reply, call.body)):
+            return Reason.INCOMPLETE
+        kept = api.storable(reply)
+        if call.options.template and "id" in kept:
+            # Continuing from the provider's copy would show this prompt to a later caller.
+            kept["id"] = "templated"
+        # A reply that could not be replayed must fail now, and not on each hit.
+        list(api.events(api.renewed(kept, call.body, 0), call.body))
+    except MISSHAPEN:
+        return Reason.UNSUPPORTED
+    # A hit saves a call at the standard price, even if this one was in a batch.
+    saved = usage and asdict(replace(usage, tier=None) if usage.tier == "batch" else usage)
+    return {"format": FORMAT, "reply": kept, "usage": saved}
+
+
+def replay(
+    call: Call, hit: LookupResult, now: float, *, collapsed: bool
+) -> tuple[Reply, Usage | None]:
+    """The reply for a hit, and the usage that it saves."""
+    api, stored = call.api, hit.answer
+    reply = api.renewed(stored["reply"], call.body, now)
+    body = b"".join(api.events(reply, call.body)) if call.stream else encode(reply)
+    headers = [
+        ("content-type", "text/event-stream" if call.stream else "application/json"),
+        ("cache-status", hit_status(hit, collapsed=collapsed)),
+        ("age", str(int(hit.age or 0))),
+        (
+            "request-id" if api.protocol == "anthropic" else "x-request-id",
+            f"req_{uuid.uuid4().hex}",
+        ),
+    ]
+    return Reply(200, headers, body), stored["usage"] and Usage(**stored["usage"])
+
+
+def send_miss(answer: Answer, result: StoreResult | None, outlet: Outlet) -> None:
+    """A stream's closing events go last, so a client that has seen them finds the answer cached."""
+    if answer.streamed:
+        outlet.emit(answer.body)
+        return
+    if answer.failed_check:
+        result = StoreResult(Reason.CHECK_FAILED)
+    headers = with_forward_status(answer.headers, answer.miss.reason, answer.status, result)
+    reply = Reply(answer.status, headers, answer.body)
+    outlet.send(reply.noting(f"check={answer.failed_check}") if answer.failed_check else reply)

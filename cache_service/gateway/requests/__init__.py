@@ -1,0 +1,1 @@
+"""From a provider's request to the cache's question."""

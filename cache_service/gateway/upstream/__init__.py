@@ -1,0 +1,1 @@
+"""Calls to backends: routes, retries, fallback and streams."""

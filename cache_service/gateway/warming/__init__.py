@@ -1,1 +1,0 @@
-"""Filling the cache ahead of traffic. `desk` and `lost` run in the service, the rest beside it."""

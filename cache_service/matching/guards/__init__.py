@@ -1,0 +1,1 @@
+"""Cheap checks that refuse what the models would let through."""

@@ -1,0 +1,1 @@
+"""The embedder and the judge, as the service runs them."""

@@ -1,0 +1,435 @@
+"""The ledger that replicas share. Work on many entries is split here into short calls."""
+
+import asyncio
+import json
+import math
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from typing import Any, TypeVar
+
+from cache_service.core.documents import States
+from cache_service.core.entries import MAX_VARIANTS, Entry, Snapshot
+from cache_service.core.errors import UnavailableError
+from cache_service.core.feedback import MAX_REVIEWS, REVIEW_LIFETIME, Feedback, Review, pair_of
+from cache_service.core.lease import LEASE_LIFETIME
+from cache_service.core.policy import TenantRules
+from cache_service.core.purge import Purge, tags_of
+from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
+from cache_service.storage.ports import (
+    EVENT_LIFETIME,
+    LOST_LIFETIME,
+    MAX_LOST,
+    NO_TENANT,
+    Changes,
+    Edition,
+    Lost,
+    Point,
+)
+from cache_service.storage.redis import records
+from cache_service.storage.redis.link import RedisLink
+from cache_service.storage.redis.records import encode, label_range, tag_label
+
+_BATCH = 200
+_GRACE = 3_600
+"""Redis keeps an entry this long past its expiry, so that the sweeper usually comes first."""
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Tally:
+    """One tenant's batches of counts from this process."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    batch: int = 0
+    unconfirmed: str | None = None
+
+
+class RedisLedger:
+    """Implements `Ledger`. The feed, the sweeper and the health check cover `tenants`."""
+
+    def __init__(self, link: RedisLink, tenants: Iterable[str]) -> None:
+        self._link = link
+        self._call = link.call
+        self._tenants = sorted(tenants)
+        self._written: set[str] = set()
+        self._writer = secrets.token_hex(8)
+        self._tallies = defaultdict[str, _Tally](_Tally)
+
+    async def read(
+        self,
+        tenant: str,
+        *,
+        questions: Collection[str] = (),
+        documents: Collection[str] = (),
+        pairs: Collection[str] = (),
+    ) -> Snapshot:
+        asked = ([*map(records.question_label, questions)], [*documents], [*pairs])
+        head, states, entries, reported = await self._call(tenant, "read", *map(encode, asked))
+        return Snapshot(
+            head[0].decode(),
+            int(head[1]),
+            int(head[2]),
+            {name.decode(): records.state_from(state) for name, state in states},
+            [records.entry_from(e[1].decode(), e[2]) for e in sorted(entries, reverse=True)],
+            frozenset(pair.decode() for pair in reported),
+        )
+
+    async def get(self, tenant: str, entry_id: str) -> Entry | None:
+        values = await self._call(tenant, "get", entry_id)
+        return records.entry_from(entry_id, values) if values else None
+
+    async def put(
+        self, entry: Entry, seen: Snapshot, rules: TenantRules, *, waiting: bool = False
+    ) -> bool:
+        tenant, limits = entry.key.audience.tenant, (rules.max_entries, rules.max_bytes)
+        outcome = await self._call(
+            tenant,
+            "put",
+            *(seen.epoch, seen.last_purge, MAX_VARIANTS, *limits),
+            *(entry.id, records.row_of(entry), entry.created, entry.expires),
+            math.ceil(entry.expires - entry.created + rules.stale_if_error) + _GRACE,
+            *records.fields_of(entry),
+            *(("waiting", 1) if waiting else ()),
+        )
+        while outcome == 2:
+            outcome = await self._call(tenant, "evict", entry.id, entry.created, *limits)
+        self._written.add(tenant)
+        return bool(outcome)
+
+    async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
+        for ids in _batches(hits):
+            await self._call(tenant, "mark_used", now, encode({i: str(hits[i]) for i in ids}))
+
+    async def has_event(self, tenant: str, event_id: str) -> bool:
+        if found := bool(await self._call(tenant, "has_event", event_id)):
+            # This may be the retry of a write that Redis's replicas never confirmed.
+            await self._link.call_durably(tenant, "beacon")
+        return found
+
+    async def revise(
+        self,
+        tenant: str,
+        states: States,
+        seen: Snapshot,
+        event_id: str | None,
+        now: float,
+        *,
+        announced: bool = True,
+    ) -> bool:
+        written = [
+            (name, tag_label("document", name), encode(astuple(state)))
+            for name, state in states.items()
+        ]
+        event = (event_id or "", encode([now, event_id]))
+        args = (seen.epoch, seen.clock, encode(written), int(announced), *event)
+        return bool(await self._link.call_durably(tenant, "revise", *args))
+
+    async def await_documents(self, tenant: str, documents: Collection[str]) -> None:
+        for names in _batches(documents):
+            await self._call(tenant, "await_documents", *names)
+
+    async def delete(self, tenant: str, entry_id: str) -> bool:
+        _, removed = await self._link.call_durably(tenant, "remove", entry_id)
+        self._written.add(tenant)
+        return bool(removed)
+
+    async def purge(self, tenant: str, purge: Purge, now: float) -> int:
+        tags, purged = purge.tags, 0
+        await self._call(tenant, "begin_purge", now, encode(sorted(tags)))
+        async for entries in self._entries(
+            tenant, *label_range(records.purge_label(purge)), records.WITHOUT_CONTENT
+        ):
+            covered = [e.id for e in entries if tags <= tags_of(e.key.audience, e.citations)]
+            purged += await self._remove(tenant, covered)
+        tables: dict[str, Callable[[bytes], Feedback | Review]] = {"reviews": records.review_from}
+        if purge.user is not None:
+            tables["feedback"] = records.feedback_from
+        for table, decode in tables.items():
+            items = await self._listed(tenant, table, decode)
+            for names in _batches(records.name_of(i) for i in items if tags <= tags_of(i.audience)):
+                await self._call(tenant, f"erase_{table}", *names)
+        # After the entries, since until they are gone the sweeper can still note one as lost.
+        lost = [q for q in await self.lost(tenant) if tags <= tags_of(q.key.audience, q.citations)]
+        for names in _batches(question.key.question for question in lost):
+            await self._call(tenant, "erase_lost", *names)
+        await self._erase_orphans(tenant)
+        await self._link.call_durably(tenant, "beacon")
+        return purged
+
+    async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
+        place, found = await self._call(tenant, "purges_since", clock, 0)
+        while place:
+            place, older = await self._call(tenant, "purges_since", clock, place)
+            found += older
+        return [frozenset(json.loads(purge)[2]) for purge in reversed(found)]
+
+    async def add_feedback(self, feedback: Feedback) -> None:
+        await self._link.call_durably(
+            feedback.audience.tenant,
+            "add_feedback",
+            records.name_of(feedback),
+            pair_of(feedback.stored_query, feedback.query),
+            int(not feedback.correct),
+            encode(astuple(feedback)),
+        )
+
+    async def feedback(self, tenant: str) -> Sequence[Feedback]:
+        return await self._listed(tenant, "feedback", records.feedback_from)
+
+    async def add_review(self, review: Review, seen: Snapshot) -> None:
+        await self._call(
+            review.audience.tenant,
+            "add_review",
+            *(seen.epoch, seen.last_purge, MAX_REVIEWS),
+            *(records.name_of(review), review.created, encode(astuple(review))),
+        )
+
+    async def reviews(self, tenant: str) -> Sequence[Review]:
+        return (await self._listed(tenant, "reviews", records.review_from))[::-1]
+
+    async def add_counts(self, tenant: str, counts: Mapping[str, int]) -> None:
+        """A batch that fails may yet have landed, so it is kept here and never handed back.
+
+        It is repeated, under the same number, before anything else is added or read.
+        """
+        tally = self._tallies[tenant]
+        async with tally.lock:
+            await self._confirm(tenant, tally)
+            tally.batch += 1
+            # As text, because Lua would round a large number.
+            tally.unconfirmed = encode({name: str(count) for name, count in counts.items()})
+            with suppress(UnavailableError):
+                await self._confirm(tenant, tally)
+
+    async def _confirm(self, tenant: str, tally: _Tally) -> None:
+        if tally.unconfirmed is not None:
+            await self._call(tenant, "add_counts", self._writer, tally.batch, tally.unconfirmed)
+            tally.unconfirmed = None
+
+    async def _confirm_counts(self) -> None:
+        for tenant, tally in list(self._tallies.items()):
+            if tally.unconfirmed is not None:
+                async with tally.lock:
+                    with suppress(UnavailableError):
+                        await self._confirm(tenant, tally)
+
+    async def drop_counts(self, tenant: str, names: Collection[str]) -> None:
+        for batch in _batches(names):
+            await self._call(tenant, "drop_counts", *batch)
+
+    async def counts(self, tenant: str) -> Mapping[str, int]:
+        await self._confirm_counts()
+        return {name: int(total) for name, total in _paired(await self._call(tenant, "counts"))}
+
+    async def claim(self, tenant: str, name: str, holder: str, seconds: float) -> bool:
+        milliseconds = max(1, math.ceil(seconds * 1_000))
+        return bool(await self._call(tenant, "claim", name, holder, milliseconds))
+
+    async def release(self, tenant: str, name: str, holder: str) -> None:
+        await self._call(tenant, "release", name, holder)
+
+    async def take_rates(
+        self, tenant: str, rates: Sequence[Rate], tokens: int
+    ) -> tuple[Rate, float] | None:
+        async with self._link.windows(tenant) as windows:
+            return await windows.take(tenant, rates, tokens)
+
+    async def add_tokens(self, tenant: str, rates: Sequence[Rate], tokens: int) -> None:
+        async with self._link.windows(tenant) as windows:
+            await windows.add(tenant, rates, tokens)
+
+    async def hold(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> Shortfall | None:
+        limits = encode([(budget.name, budget.limit) for budget in budgets])
+        totals = await self._call(tenant, "hold", holder, limits, amount, now, HOLD_LIFETIME)
+        return shortfall(budgets, totals)
+
+    async def settle(
+        self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
+    ) -> None:
+        lives = encode([(b.name, str(max(1, math.ceil(b.expires - now)))) for b in budgets])
+        await self._call(tenant, "spend", holder, lives, amount)
+
+    async def exchange(self, name: str, own: Edition) -> Edition:
+        held = await self._call(NO_TENANT, "exchange", name, own.time, own.text)
+        return Edition(float(held[0]), held[1].decode()) if held else own
+
+    async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
+        await self._confirm_counts()
+        for tenant in self._tenants:
+            cutoff = now - (stale or {}).get(tenant, 0)
+            while expired := await self._call(tenant, "expired", cutoff, min(limit, _BATCH)):
+                if swept := await self._remove(tenant, expired):
+                    return swept
+            while unswept := await self._call(tenant, "unswept"):
+                if swept := await self._sweep_revised(tenant, unswept, min(limit, _BATCH), now):
+                    return swept
+            lifetimes = (EVENT_LIFETIME, LEASE_LIFETIME, REVIEW_LIFETIME)
+            while await self._call(tenant, "forget_old", *(now - age for age in lifetimes)):
+                pass
+            while await self._call(tenant, "forget_lost", now - LOST_LIFETIME):
+                pass
+            await self._erase_orphans(tenant)
+        return 0
+
+    async def lost(self, tenant: str) -> Sequence[Lost]:
+        found = map(records.lost_from, (await self._scan(tenant, "lost")).values())
+        return sorted(found, key=lambda question: -question.hits)
+
+    async def _sweep_revised(
+        self, tenant: str, unswept: Sequence[bytes], limit: int, now: float
+    ) -> int:
+        label, progress = unswept
+        clock, start = progress.decode().split()
+        end = label_range(label.decode())[1]
+        after, page = await self._call(tenant, "page", start, end, limit, *records.WITHOUT_CONTENT)
+        entries = [records.entry_from(entry_id.decode(), values) for entry_id, values in page]
+        cited = {citation.document for entry in entries for citation in entry.citations}
+        states = (await self.read(tenant, documents=cited)).states
+        dead = [e for e in entries if not all(c.is_current(states) for c in e.citations)]
+        swept = await self._remove(tenant, [e.id for e in dead if e.expires <= now])
+        items = [(e.id, e.key.question, records.lost_record(e)) for e in dead if e.expires > now]
+        while items:
+            done, removed = await self._call(tenant, "lose", now, MAX_LOST, encode(items))
+            items, swept = items[done:], swept + removed
+            self._written.add(tenant)
+        onward = f"{clock} {after.decode()}" if after else ""
+        await self._call(tenant, "swept", label, progress, onward)
+        return swept
+
+    async def _erase_orphans(self, tenant: str) -> None:
+        while await self._call(tenant, "erase_orphans"):
+            pass
+
+    async def _remove(self, tenant: str, ids: Sequence[str]) -> int:
+        total = 0
+        while ids:
+            done, removed = await self._call(tenant, "remove", *ids)
+            ids, total = ids[done:], total + removed
+            self._written.add(tenant)
+        return total
+
+    async def outdated(self, embedder: str, limit: int) -> Sequence[Entry]:
+        first, last = label_range(records.EVERY_EMBEDDER)
+        before, after = label_range(records.embedder_label(embedder))
+        for tenant in self._tenants:
+            for start, end in ((first, before), (after, last)):
+                async for entries in self._entries(tenant, start, end, records.WHOLE):
+                    return entries[:limit]
+        return []
+
+    async def set_vector(self, entry: Entry, embedder: str, vector: bytes | None) -> None:
+        label = records.embedder_label(embedder)
+        tenant = entry.key.audience.tenant
+        await self._call(tenant, "set_vector", entry.id, label, embedder, vector or b"")
+
+    async def cursor(self) -> str:
+        return encode({t: (await self._call(t, "feed_end")).decode() for t in self._tenants})
+
+    async def points(self, embedder: str) -> AsyncIterator[Sequence[Point]]:
+        start, end = label_range(records.embedder_label(embedder))
+        for tenant in self._tenants:
+            async for page in self._pages(tenant, start, end, ("vector",)):
+                yield [records.point_from(key, vector) for _, (key, vector) in page if vector]
+
+    async def changes(
+        self, cursor: str, embedder: str, limit: int, *, own: bool = False
+    ) -> Changes | None:
+        if not cursor.startswith("{"):
+            return None
+        positions: dict[str, str] = json.loads(cursor)
+        tenants = [tenant for tenant in self._tenants if not own or tenant in self._written]
+        self._written.clear()
+        replies = await asyncio.gather(
+            *(self._feed(t, positions.get(t), embedder, limit) for t in tenants),
+            return_exceptions=True,
+        )
+        # While one node of a cluster is down, the tenants of the others are still followed.
+        faults = [reply for reply in replies if isinstance(reply, BaseException)]
+        for fault in faults:
+            if len(faults) == len(replies) or not isinstance(fault, UnavailableError):
+                raise fault
+        points: list[Point] = []
+        for tenant, reply in zip(tenants, replies, strict=True):
+            if reply is None:
+                return None
+            if isinstance(reply, Changes) and reply.cursor != positions.get(tenant):
+                positions[tenant] = reply.cursor
+                points += reply.points
+                self._written.add(tenant)
+        complete = all(reply.complete for reply in replies if isinstance(reply, Changes))
+        return Changes(points, encode(positions), complete)
+
+    async def _feed(
+        self, tenant: str, position: str | None, embedder: str, limit: int
+    ) -> Changes | None:
+        """A tenant that the cursor has never met is followed from its start, if that is kept."""
+        reply = await self._call(tenant, "changes", position or "-", embedder, limit)
+        if reply is None:
+            return None
+        points = [
+            records.point_from(*found) if found else Point(label[1:-1].decode(), "", None)
+            for label, *found in reply[1]
+        ]
+        return Changes(points, reply[0].decode(), bool(reply[2]))
+
+    async def tenants(self) -> Sequence[str]:
+        return await self._link.tenants()
+
+    def entries(self, tenant: str) -> AsyncIterator[Sequence[Entry]]:
+        return self._entries(tenant, *label_range(records.EVERY_ENTRY), records.WHOLE)
+
+    async def documents(self, tenant: str) -> States:
+        found = await self._scan(tenant, "head", "d:*")
+        return {name[2:]: records.state_from(state) for name, state in found.items()}
+
+    async def check(self) -> int:
+        evicted = max([await self._call(tenant, "check") for tenant in self._tenants], default=0)
+        await self._confirm_counts()
+        return int(evicted)
+
+    async def close(self) -> None:
+        await self._confirm_counts()
+        await self._link.close()
+
+    async def _pages(
+        self, tenant: str, start: str | bytes, end: str, fields: Sequence[str]
+    ) -> AsyncIterator[Any]:
+        while start:
+            start, page = await self._call(tenant, "page", start, end, _BATCH, *fields)
+            if page:
+                yield page
+
+    async def _entries(
+        self, tenant: str, start: str, end: str, fields: Sequence[str]
+    ) -> AsyncIterator[Sequence[Entry]]:
+        async for page in self._pages(tenant, start, end, fields):
+            yield [records.entry_from(entry_id.decode(), values) for entry_id, values in page]
+
+    async def _scan(self, tenant: str, table: str, pattern: str = "*") -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        cursor = b"0"
+        while True:
+            cursor, flat = await self._call(tenant, "scan", table, pattern, cursor)
+            found.update(_paired(flat))
+            if cursor == b"0":
+                return found
+
+    async def _listed(self, tenant: str, table: str, decode: Callable[[bytes], T]) -> list[T]:
+        """Oldest first."""
+        rows = [row.split(b" ", 1) for row in (await self._scan(tenant, table)).values()]
+        return [decode(record) for _, record in sorted(rows, key=lambda row: int(row[0]))]
+
+
+def _paired(flat: Sequence[bytes]) -> Iterable[tuple[str, bytes]]:
+    return zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True)
+
+
+def _batches(items: Iterable[str]) -> Iterable[Sequence[str]]:
+    listed = list(items)
+    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))
