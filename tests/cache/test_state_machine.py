@@ -142,11 +142,11 @@ class CacheMachine(RuleBasedStateMachine):
         self.run(self.service.cache.purge(purge, tenant=tenant))
         self.kill(tenant, lambda answer: answer.covered_by(purge))
 
-    @rule(seconds=st.sampled_from([1, 99, 100]), sweep=st.booleans())
-    def let_time_pass(self, seconds, sweep):
+    @rule(seconds=st.sampled_from([1, 99, 100]), swept=st.booleans())
+    def let_time_pass(self, seconds, swept):
         self.clock.now += seconds
         self.alive = [answer for answer in self.alive if answer.expires > self.clock.now]
-        if sweep:
+        if swept:
             self.run(sweep(self.service))
 
     @rule()
