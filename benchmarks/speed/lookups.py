@@ -70,8 +70,6 @@ async def hits(run: Run) -> None:
 
 
 async def _between_stores(run: Run, url: str, exact: list[bytes]) -> None:
-    """Each write drops the remembered replies, so these hits read the ledger."""
-
     async def keep_storing() -> None:
         while True:
             await drive(url, [store("Is parking free?")], expect=b'"stored":true')
