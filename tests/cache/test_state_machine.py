@@ -22,6 +22,7 @@ from hypothesis.stateful import (
 )
 
 from cache_service import Purge, Question, Revision
+from cache_service.cache.maintenance.sweeper import sweep
 from cache_service.wiring import open_service
 from tests.storage.servers import QdrantStandIn, RedisServer, unique
 from tests.support import PARAPHRASE, STORED, Clock, make_settings
