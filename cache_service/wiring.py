@@ -21,11 +21,13 @@ from cache_service.cache.maintenance.schedule import maintained
 from cache_service.cache.parts import Parts
 from cache_service.core.errors import SetupError
 from cache_service.matching.detect import load_detector
+from cache_service.matching.lexicon import load_lexicon
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.models.encoders import Embedder, Judge
 from cache_service.matching.models.prepared import SHIPPED_ADAPTER, Manifest, Prepared, prepare
 from cache_service.matching.models.runtime import choose_device, usable_cores
 from cache_service.matching.policy import Policies
+from cache_service.matching.reuse import Reuse
 from cache_service.settings.models import ModelSettings
 from cache_service.settings.root import Settings, load_settings
 from cache_service.settings.storage import StorageSettings
@@ -70,6 +72,7 @@ def load_models(settings: ModelSettings) -> Models:
     with ThreadPoolExecutor() as pool:
         judge = pool.submit(Judge, prepared_judge, threads)
         embedder = pool.submit(Embedder, prepared_embedder, threads)
+        load_lexicon()
         models = Models(embedder.result(), judge.result())
     # Readiness does not wait for this; a question that needs it first does.
     threading.Thread(target=load_detector, name="detector").start()
@@ -188,6 +191,7 @@ async def open_service(
             index=index,
             follower=Follower(ledger, index, embedder.identity, metrics.index_rebuilds.inc),
             matcher=matcher,
+            reuse=Reuse(matcher),
             policies=policies,
             hits=HitBuffer(ledger, clock),
             reviews=ReviewBuffer(ledger),

@@ -14,6 +14,7 @@ from cache_service.core.feedback import Feedback
 from cache_service.core.purge import Purge
 from cache_service.core.question import DEFAULT_TENANT, Question
 from cache_service.core.reasons import Reason
+from cache_service.core.request import MatchMode
 from cache_service.core.results import LookupResult, RevisionResult, StoreResult
 from cache_service.core.text import normalise
 
@@ -31,9 +32,11 @@ class Cache:
         self._clock = parts.clock
         self._revising = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
-    async def lookup(self, question: Question, *, min_confidence: float = 0.0) -> LookupResult:
+    async def lookup(
+        self, question: Question, *, min_confidence: float = 0.0, match: MatchMode = "semantic"
+    ) -> LookupResult:
         """Find an answer that is allowed, current, and an answer to this question."""
-        request = request_for(self._parts, question, min_confidence=min_confidence)
+        request = request_for(self._parts, question, min_confidence=min_confidence, match=match)
         return await look_up(self._parts, request)
 
     async def store(

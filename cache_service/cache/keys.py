@@ -1,32 +1,42 @@
 """From a caller's question to a request with its key."""
 
 from collections.abc import Collection
+from typing import TypedDict, Unpack
 
 from cache_service.cache.parts import Parts
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
+from cache_service.core.prompt import Prompt, prompt_in
 from cache_service.core.question import Key, Question, digest, key_of
-from cache_service.core.request import CacheRequest
+from cache_service.core.request import CacheRequest, MatchMode
+from cache_service.core.rules import ruling_of
 from cache_service.core.text import normalise
 from cache_service.matching.detect import detect_language
 
 
+class Options(TypedDict, total=False):
+    """Fields of `CacheRequest`."""
+
+    match: MatchMode
+    min_confidence: float
+    ttl: float | None
+    collections: Collection[str]
+    proxied: bool
+    plain: bool
+
+
 def request_for(
-    parts: Parts,
-    question: Question,
-    *,
-    min_confidence: float = 0.0,
-    ttl: float | None = None,
-    collections: Collection[str] = (),
-    proxied: bool = False,
+    parts: Parts, question: Question, prompt: Prompt | None = None, **options: Unpack[Options]
 ) -> CacheRequest:
     rules = parts.rules(question.tenant)
     if rules.require_documents and question.documents is None and not question.tools:
         raise InvalidInputError(
             "documents", "is required for this tenant; map each document's id to its version"
         )
-    key = key_for(parts, question, proxied=proxied)
-    return CacheRequest(question, key, rules, min_confidence, ttl, collections, proxied)
+    key = key_for(parts, question, proxied=options.get("proxied", False))
+    prompt = prompt or prompt_in(question.context)
+    ruling = ruling_of(rules.own_rules, question.query, prompt)
+    return CacheRequest(question, key, rules, prompt=prompt, ruling=ruling, **options)
 
 
 def key_for(parts: Parts, question: Question, *, proxied: bool = False) -> Key:

@@ -1,18 +1,20 @@
 """A lookup, from a request to a hit or a miss. `find` names the stages in their order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from cache_service.cache import search
 from cache_service.cache.parts import Parts
-from cache_service.cache.search import Hit
+from cache_service.cache.search import Hit, Neighbour
 from cache_service.core import admission
+from cache_service.core.admission import Kinds
 from cache_service.core.entries import Snapshot
-from cache_service.core.errors import UnavailableError
 from cache_service.core.feedback import Review
 from cache_service.core.lease import VOID_LEASE, issue_lease
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import Candidate, LookupResult
+from cache_service.matching.matcher import Reading
 
 
 @dataclass(slots=True)
@@ -20,8 +22,11 @@ class Finding:
     """What a lookup has learnt so far. A fault at a later stage leaves it standing."""
 
     threshold: float
+    grace: float
+    snapshot: Snapshot | None
     reason: Reason = Reason.UNAVAILABLE
-    snapshot: Snapshot | None = None
+    reading: Reading = field(default_factory=lambda: Reading(None, frozenset()))
+    neighbours: Sequence[Neighbour] = ()
     candidates: list[Candidate] = field(default_factory=list)
     hit: Hit | None = None
     """In shadow mode, the hit that there would have been."""
@@ -30,50 +35,87 @@ class Finding:
 async def find(
     parts: Parts, request: CacheRequest, *, just_read: Snapshot | None = None, grace: float = 0
 ) -> Finding:
-    """Decide a lookup, and record nothing. Entries count as fresh for `grace` seconds longer.
+    """Decide a lookup, and record nothing. A stage that gives a reason ends it.
 
-    `just_read` spares the first read, if nothing has been awaited since it was made.
+    Entries count as fresh for `grace` seconds longer. `just_read` spares the first read, if nothing
+    has been awaited since it was made.
     """
     tuned = parts.policies.thresholds(request.tenant).of(request.key.audience.language)
     found = Finding(
-        max(tuned, request.rules.min_confidence, request.min_confidence), snapshot=just_read
+        max(tuned, request.rules.min_confidence, request.min_confidence), grace, just_read
     )
-    try:
-        found.reason = admission.bypass(request) or await _stages(parts, request, found, grace)
-    except UnavailableError as error:
-        parts.faults.note(error)
+    with parts.faults.tolerated():
+        found.reason = (
+            admission.bypass(request)
+            or await _match_exactly(parts, request, found)
+            or await _embed(parts, request, found)
+            or await _find_neighbours(parts, request, found)
+            or await _weigh(parts, request, found)
+            or _why_missed(request, found, Reason.NO_CANDIDATE)
+        )
     return found
 
 
-async def _stages(parts: Parts, request: CacheRequest, found: Finding, grace: float) -> Reason:
-    question, timed = request.question, parts.metrics.stage
-    with timed(request.tenant, "exact"):
-        snapshot = found.snapshot = found.snapshot or await search.read(parts, request)
-        found.candidates, found.hit = search.exact(request, snapshot, parts.clock() - grace)
-    if found.hit and not grace:
-        return Reason.EXACT
-
-    if found.hit or request.rules.mode != "exact":
-        with timed(request.tenant, "embed"):
-            reading = await parts.matcher.read(request.key.audience, question.query)
-        use: admission.Use = "serve_expired" if grace else "serve"
-        if refusal := admission.not_reusable(request, use, personal=reading.personal):
-            return refusal
-        if found.hit:
-            return Reason.EXACT
-        if reading.vector is not None:
-            with timed(request.tenant, "search"):
-                near = await search.neighbours(parts, request, reading.vector, grace)
-            weighed, found.hit = await search.weigh(parts, request, near, found.threshold, grace)
-            found.candidates += weighed
-            if found.hit:
-                return Reason.SEMANTIC if request.rules.mode == "semantic" else Reason.SHADOW
-            return _why_missed(request, snapshot, found, Reason.NO_CANDIDATE)
-    return _why_missed(request, snapshot, found, Reason.EXACT_ONLY)
+async def _match_exactly(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
+    with parts.metrics.stage(request.tenant, "exact"):
+        found.snapshot = found.snapshot or await search.read(parts, request)
+        found.candidates, hit = search.exact(request, found.snapshot, parts.clock() - found.grace)
+    if hit is None:
+        exact_only = admission.exact_only(request)
+        return exact_only and _why_missed(request, found, exact_only)
+    entry, kinds = hit[0], parts.reuse.kinds_of(hit[0])
+    refusal = admission.not_reusable(request, kinds, entry, parts.clock())
+    # The exact tier folds spacing and a last question mark, which may be the very subject.
+    if refusal is None and entry.query != request.question.query:
+        refusal = await _is_about_wording(parts, request, kinds)
+        if refusal is None and request.prompt.system:
+            refusal = await search.recheck(parts, request, entry, found.grace)
+    if refusal:
+        found.candidates = [Candidate(refusal, entry.id, entry.query, 1.0)]
+        return refusal
+    found.hit = hit
+    return Reason.EXACT
 
 
-def _why_missed(request: CacheRequest, seen: Snapshot, found: Finding, otherwise: Reason) -> Reason:
-    if admission.lists_old_version(request, seen.states):
+async def _embed(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
+    with parts.metrics.stage(request.tenant, "embed"):
+        found.reading = await parts.matcher.read(request.key.audience, request.question.query)
+    return admission.never_served(request, found.reading.kinds)
+
+
+async def _find_neighbours(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
+    if found.reading.vector is None:
+        return _why_missed(request, found, Reason.EXACT_ONLY)
+    with parts.metrics.stage(request.tenant, "search"):
+        found.neighbours = await search.neighbours(parts, request, found.reading, found.grace)
+    # Only now, so that a system prompt that changes with each request is never read.
+    if found.neighbours and (why := await _is_about_wording(parts, request, found.reading.kinds)):
+        return _why_missed(request, found, why)
+    return None
+
+
+async def _weigh(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
+    near, threshold = found.neighbours, found.threshold
+    weighed, found.hit = await search.weigh(parts, request, near, threshold, found.grace)
+    found.candidates += weighed
+    if found.hit is None:
+        return None
+    return Reason.SEMANTIC if request.rules.mode == "semantic" else Reason.SHADOW
+
+
+async def _is_about_wording(parts: Parts, request: CacheRequest, kinds: Kinds) -> Reason | None:
+    if admission.is_guarded(request, Reason.WORDING) and (
+        Reason.WORDING in kinds
+        or await parts.reuse.works_on_wording(request.key, request.prompt.system)
+    ):
+        return Reason.WORDING
+    return None
+
+
+def _why_missed(request: CacheRequest, found: Finding, otherwise: Reason) -> Reason:
+    if admission.never_stored(request, found.reading.kinds & {Reason.TIME_BOUND}):
+        return Reason.TIME_BOUND
+    if found.snapshot and admission.lists_old_version(request, found.snapshot.states):
         return Reason.STALE
     return found.candidates[0].reason if found.candidates else otherwise
 

@@ -8,6 +8,7 @@ from cache_service.core.errors import InvalidInputError
 from cache_service.core.policy import TenantRules
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.policy import Policies
+from cache_service.matching.reuse import Reuse
 from cache_service.storage.index.follower import Follower
 from cache_service.storage.ports import Index, Ledger
 from cache_service.telemetry.faults import Faults
@@ -21,6 +22,7 @@ class Parts:
     index: Index
     follower: Follower
     matcher: Matcher
+    reuse: Reuse
     policies: Policies
     hits: HitBuffer
     reviews: ReviewBuffer

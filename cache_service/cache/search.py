@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cache_service.cache.parts import Parts
-from cache_service.core.admission import not_servable
+from cache_service.core.admission import is_guarded, not_reusable, not_servable
 from cache_service.core.entries import Entry, Snapshot
 from cache_service.core.errors import UnavailableError
 from cache_service.core.feedback import pair_of
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import Candidate, Match
+from cache_service.matching.guards.language import languages_differ
+from cache_service.matching.guards.people import names_differ
 from cache_service.matching.guards.vetoes import veto
-from cache_service.matching.matcher import similarity
+from cache_service.matching.matcher import Reading, similarity
 from cache_service.matching.prefilter import is_promising
 
 MIN_SIMILARITY = 0.3
@@ -58,9 +60,11 @@ def exact(
 
 
 async def neighbours(
-    parts: Parts, request: CacheRequest, vector: bytes, grace: float
+    parts: Parts, request: CacheRequest, reading: Reading, grace: float
 ) -> list[Neighbour]:
     """Nearest first. The index only names questions; entries and scores come from the ledger."""
+    if (vector := reading.vector) is None:
+        return []
     if parts.index.cursor is None:
         raise UnavailableError("index", "waiting to be rebuilt")
     near = await parts.index.search(request.key.partition, vector, parts.candidates, MIN_SIMILARITY)
@@ -69,7 +73,11 @@ async def neighbours(
     snapshot = await parts.ledger.read(request.tenant, questions=others)
     embedder = parts.matcher.embedder.manifest.identity
     scored = [
-        Neighbour(similarity(entry.vector, vector), entry, refusal)
+        Neighbour(
+            similarity(entry.vector, vector),
+            entry,
+            refusal or _kind_refusal(parts, request, reading, entry),
+        )
         for entry, refusal in _best_entries(request, snapshot, parts.clock() - grace).values()
         if entry.vector is not None and entry.embedder == embedder
     ]
@@ -89,6 +97,8 @@ async def weigh(
             reason = refusal or Reason.NOT_JUDGED
         elif _is_remote(neighbour, near, query):
             reason, budget = Reason.NO_CANDIDATE, budget - 1
+        elif veto_ := _name_or_language(request, entry.query):
+            reason = veto_
         elif _is_crowded(cosine, near, query, request.key.audience.language):
             # Those further off are no less crowded.
             reason, budget = Reason.AMBIGUOUS, 0
@@ -98,16 +108,19 @@ async def weigh(
             budget -= verdict.veto is None
             reason, confidence = verdict.veto or Reason.LOW_CONFIDENCE, verdict.confidence
             if confidence is not None and confidence >= threshold:
-                reason = await _recheck(parts, request, entry, grace) or Reason.SEMANTIC
-                if reason is Reason.SEMANTIC:
+                if is_guarded(request, Reason.ABOUT_ASKER) and await parts.reuse.echoes(
+                    entry, query
+                ):
+                    reason, confidence = Reason.ABOUT_ASKER, None
+                elif (
+                    reason := await recheck(parts, request, entry, grace) or Reason.SEMANTIC
+                ) is Reason.SEMANTIC:
                     hit = entry, Match("semantic", entry.query, cosine, confidence)
         seen.append(replace(neighbour.candidate(reason), confidence=confidence))
     return seen, hit
 
 
-async def _recheck(
-    parts: Parts, request: CacheRequest, entry: Entry, grace: float
-) -> Reason | None:
+async def recheck(parts: Parts, request: CacheRequest, entry: Entry, grace: float) -> Reason | None:
     """Judging takes time, and a revision, purge or report may have come meanwhile."""
     pair = pair_of(entry.query, request.question.query)
     snapshot = await parts.ledger.read(request.tenant, questions=[entry.key.question], pairs=[pair])
@@ -129,6 +142,21 @@ def _best_entries(
         if reason in _RANK and (held is None or _RANK[reason] < _RANK[held[1]]):
             best[entry.key.question] = entry, reason
     return best
+
+
+def _kind_refusal(
+    parts: Parts, request: CacheRequest, reading: Reading, entry: Entry
+) -> Reason | None:
+    kinds = reading.kinds | parts.reuse.kinds_of(entry)
+    if Reason.WORDING in kinds and is_guarded(request, Reason.WORDING):
+        return Reason.WORDING
+    return not_reusable(request, kinds, entry, parts.clock())
+
+
+def _name_or_language(request: CacheRequest, stored: str) -> Reason | None:
+    guards = {Reason.DIFFERENT_NAME: names_differ, Reason.DIFFERENT_LANGUAGE: languages_differ}
+    on = (reason for reason in guards if is_guarded(request, reason))
+    return next((reason for reason in on if guards[reason](stored, request.question.query)), None)
 
 
 def _is_remote(neighbour: Neighbour, near: Iterable[Neighbour], query: str) -> bool:

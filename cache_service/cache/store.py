@@ -22,22 +22,27 @@ async def store(
         raise InvalidInputError(
             "documents", "has a null version; cite the version, or pass the lookup's lease"
         )
-    refusal = admission.bypass(request) or await not_reusable(parts, request)
-    result = StoreResult(refusal) if refusal else await _write(parts, request, answer, lease)
+    body = json.dumps(answer, ensure_ascii=False, separators=(",", ":")).encode()
+    refusal = await never_stored(parts, request, body)
+    result = StoreResult(refusal) if refusal else await _write(parts, request, body, lease)
     parts.metrics.stores.labels(request.tenant, result.reason).inc()
     return result
 
 
-async def not_reusable(parts: Parts, request: CacheRequest) -> Reason | None:
-    """Why no answer to this request could be stored."""
-    reading = await parts.matcher.read(request.key.audience, request.question.query)
-    return admission.not_reusable(request, "store", personal=reading.personal)
+async def never_stored(parts: Parts, request: CacheRequest, answer: bytes = b'""') -> Reason | None:
+    """Why this answer, or with none given any answer, could not be stored."""
+    if reason := admission.bypass(request):
+        return reason
+    audience = request.key.audience
+    kinds = (await parts.matcher.read(audience, request.question.query)).kinds
+    in_doubt = request.plain and Reason.PERSONAL in kinds
+    general = not (in_doubt and await parts.reuse.states_records(audience, answer))
+    return admission.never_stored(request, kinds, general=general)
 
 
 async def _write(
-    parts: Parts, request: CacheRequest, answer: object, lease: str | None
+    parts: Parts, request: CacheRequest, answer: bytes, lease: str | None
 ) -> StoreResult:
-    body = json.dumps(answer, ensure_ascii=False, separators=(",", ":")).encode()
     reading = await parts.matcher.read(request.key.audience, request.question.query)
     await parts.hits.save()
     while True:
@@ -46,13 +51,14 @@ async def _write(
             id=uuid.uuid4().hex,
             key=request.key,
             query=request.question.query,
-            answer=body,
+            answer=answer,
             citations=cite(request.question.documents or {}, request.collections, snapshot.states),
             epoch=snapshot.epoch,
             created=now,
-            expires=now + (request.ttl or request.rules.ttl),
+            expires=now + (request.explicit_ttl or request.rules.ttl),
             embedder=parts.matcher.embedder.manifest.identity,
             vector=reading.vector,
+            explicit_ttl=request.explicit_ttl is not None,
         )
         refusal = admission.not_storable(request, entry, snapshot)
         if refusal is None and lease is not None:

@@ -9,7 +9,7 @@ from cache_service.cli.common import Config, plain_errors
 from cache_service.core.errors import SetupError
 
 app = typer.Typer(
-    help="Fit the judge's adapter or the personal-question guard.", no_args_is_help=True
+    help="Fit the judge's adapter or the reading of request kinds.", no_args_is_help=True
 )
 
 Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The file to write.")]
@@ -38,15 +38,16 @@ def judge(
 
 
 @app.command()
-def personal(out: Out, config: Config = None) -> None:
-    """Fit the personal-question guard for models.embedder."""
+@app.command("personal", hidden=True)
+def kinds(out: Out, config: Config = None) -> None:
+    """Fit the reading of request kinds for models.embedder."""
     from cache_service.matching.models.encoders import Embedder
     from cache_service.matching.models.prepared import prepare
     from cache_service.settings.root import load_settings
-    from cache_service.tuning.fit.personal import fit_personal
+    from cache_service.tuning.fit.kinds import fit_kinds
 
     with plain_errors():
         _check_folder(out)
         models = load_settings(config).models
         prepared = prepare("embedder", models.embedder, models.cache_dir)
-        fit_personal(Embedder(prepared), out)
+        fit_kinds(Embedder(prepared), out)

@@ -21,6 +21,7 @@ from cache_service.core.limits import MAX_DOCUMENTS, check_json, check_name, che
 from cache_service.core.purge import Purge
 from cache_service.core.question import Question
 from cache_service.core.reasons import Reason
+from cache_service.core.request import MatchMode
 from cache_service.core.results import LookupResult, RevisionResult, StoreResult
 
 log = logging.getLogger("cache_service.client")
@@ -67,10 +68,14 @@ class Calls:
                     return no_entry
         return read_reply(response, lambda r: read(None if r.status_code == 204 else r.json()))
 
-    async def lookup(self, question: Question, *, min_confidence: float = 0.0) -> LookupResult:
+    async def lookup(
+        self, question: Question, *, min_confidence: float = 0.0, match: MatchMode = "semantic"
+    ) -> LookupResult:
         """Find an answer. A service that cannot be reached is a miss, with `Reason.UNAVAILABLE`."""
         check_json("min_confidence", min_confidence)
         body = {**wire.question_body(question), "min_confidence": min_confidence, "explain": True}
+        # Left out otherwise, since an older service refuses a field that it does not know.
+        body |= {} if match == "semantic" else {"match": match}
         try:
             return await self._call("POST", "lookup", body, wire.lookup_result)
         except UnavailableError as error:

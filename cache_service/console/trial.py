@@ -1,17 +1,20 @@
 """Questions that an operator tries. They are not traffic, so nothing counts or reviews them."""
 
-from cache_service.cache.keys import key_for
+from dataclasses import replace
+
+from cache_service.cache.keys import request_for
 from cache_service.cache.lookup import find, result_of
 from cache_service.cache.parts import Parts
 from cache_service.core.entries import Entry
 from cache_service.core.question import Key, Question, digest
-from cache_service.core.request import CacheRequest
 from cache_service.core.results import LookupResult
 from cache_service.core.text import normalise
 
 
 async def try_question(parts: Parts, question: Question, key: Key | None = None) -> LookupResult:
-    request = CacheRequest(question, key or key_for(parts, question), parts.rules(question.tenant))
+    # A trial lists no documents unless it is given some, even where the tenant requires them.
+    request = request_for(parts, replace(question, documents={}))
+    request = replace(request, question=question, key=key or request.key)
     return result_of(parts, request, await find(parts, request))
 
 

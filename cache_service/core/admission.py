@@ -3,8 +3,8 @@
 No score has a say here.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Literal
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from cache_service.core.documents import Citation, States, check_listed, revised_since
 from cache_service.core.entries import Entry, Snapshot
@@ -12,21 +12,58 @@ from cache_service.core.purge import tags_of
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 
-Use = Literal["serve", "store", "serve_expired"]
+Kinds = Set[Reason]
+"""What `matching/kinds.py` found in a question: personal, time-bound, creative or wording."""
 
 
 def bypass(request: CacheRequest) -> Reason | None:
     """Why a request goes round the cache before any model has read it."""
-    return Reason.TOOLS if request.question.tools else None
+    if request.question.tools:
+        return Reason.TOOLS
+    return Reason.RULE_BYPASS if request.ruling.action == "bypass" else None
 
 
-def not_reusable(request: CacheRequest, use: Use, *, personal: bool) -> Reason | None:
-    """An answer from the asker's own records is kept for one user, for as long as they said."""
-    own = request.question.user is not None
-    allowed = {"serve": own, "store": own and request.ttl is not None, "serve_expired": False}
-    return (
-        Reason.PERSONAL if personal and request.rules.personal_guard and not allowed[use] else None
-    )
+def exact_only(request: CacheRequest) -> Reason | None:
+    if request.ruling.action == "exact":
+        return Reason.RULE_EXACT
+    return Reason.EXACT_ONLY if "exact" in (request.match, request.rules.mode) else None
+
+
+def is_guarded(request: CacheRequest, guard: Reason) -> bool:
+    return guard not in request.rules.disabled_guards
+
+
+def never_served(request: CacheRequest, kinds: Kinds) -> Reason | None:
+    """Why no entry could serve a question of these kinds."""
+    unowned = request.question.user is None and not request.plain
+    by_chance = request.proxied and not request.prompt.is_repeatable and not request.explicit_ttl
+    return _first(request, kinds, {Reason.PERSONAL: unowned, Reason.CREATIVE: by_chance})
+
+
+def not_reusable(request: CacheRequest, kinds: Kinds, entry: Entry, now: float) -> Reason | None:
+    """Why `entry` cannot serve, given its question's kinds and the new one's."""
+    dated = entry.explicit_ttl
+    if dated is None:
+        dated = entry.expires - entry.created < request.rules.ttl - 1
+    expired = now >= entry.expires
+    refused = {Reason.PERSONAL: expired, Reason.TIME_BOUND: expired or not dated}
+    return never_served(request, kinds) or _first(request, kinds, refused)
+
+
+def never_stored(request: CacheRequest, kinds: Kinds, *, general: bool = True) -> Reason | None:
+    """Why no answer is kept. `general` is False for one that states the asker's own records."""
+    undated = request.explicit_ttl is None
+    private = request.question.user is not None and not undated
+    refused = {
+        Reason.PERSONAL: not (private or (request.plain and general)),
+        Reason.TIME_BOUND: undated,
+    }
+    return _first(request, kinds, refused) or never_served(request, kinds)
+
+
+def _first(request: CacheRequest, kinds: Kinds, refused: Mapping[Reason, bool]) -> Reason | None:
+    found = (kind for kind in refused if refused[kind] and kind in kinds)
+    return next((kind for kind in found if is_guarded(request, kind)), None)
 
 
 def not_servable(
@@ -38,7 +75,8 @@ def not_servable(
         return Reason.NO_CANDIDATE
     if listed is not None and (reason := check_listed(entry.citations, listed, snapshot.states)):
         return reason
-    return not_current(entry, snapshot, now)
+    too_old = now - entry.created >= (request.ruling.ttl or math.inf)
+    return not_current(entry, snapshot, now) or (Reason.EXPIRED if too_old else None)
 
 
 def not_current(entry: Entry, snapshot: Snapshot, now: float) -> Reason | None:

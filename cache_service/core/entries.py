@@ -24,6 +24,8 @@ class Entry:
     embedder: str
     vector: bytes | None
     """Little-endian float32 of unit length. None for a question that matches exactly only."""
+    explicit_ttl: bool | None = None
+    """Whether a caller or a rule chose its lifetime. None for an entry of ledger format 1."""
 
     @property
     def variant(self) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from cache_service.core.language import base_language
+from cache_service.core.reasons import Reason
+from cache_service.core.rules import Rule
 
 Mode = Literal["semantic", "shadow", "exact"]
 
@@ -17,7 +19,8 @@ class TenantRules:
     default_language: str = "en"
     languages: tuple[str, ...] = ()
     require_documents: bool = False
-    personal_guard: bool = True
+    disabled_guards: frozenset[Reason] = frozenset()
+    own_rules: tuple[Rule, ...] = ()
     min_confidence: float = 0.0
     max_entries: int = 100_000
     max_bytes: int = 1 << 30

@@ -13,6 +13,9 @@ class Reason(StrEnum):
     # A lookup missed or a store was refused.
     TOOLS = auto()
     PERSONAL = auto()
+    TIME_BOUND = auto()
+    CREATIVE = auto()
+    RULE_BYPASS = auto()
     STALE = auto()
 
     # A lookup missed.
@@ -20,6 +23,11 @@ class Reason(StrEnum):
     EXPIRED = auto()
     DOCUMENTS = auto()
     EXACT_ONLY = auto()
+    RULE_EXACT = auto()
+    WORDING = auto()
+    ABOUT_ASKER = auto()
+    DIFFERENT_NAME = auto()
+    DIFFERENT_LANGUAGE = auto()
     DIFFERENT_NUMBER = auto()
     DIFFERENT_UNIT = auto()
     DIFFERENT_DATE = auto()

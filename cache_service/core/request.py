@@ -1,12 +1,17 @@
 """A question as the cache works on it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
 
 from cache_service.core import limits
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.policy import TenantRules
+from cache_service.core.prompt import Prompt
 from cache_service.core.question import Key, Question
+from cache_service.core.rules import Ruling
+
+MatchMode = Literal["semantic", "exact"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,19 +21,32 @@ class CacheRequest:
     question: Question
     key: Key
     rules: TenantRules
+    _: KW_ONLY
+    prompt: Prompt = field(default_factory=Prompt)
+    ruling: Ruling = field(default_factory=Ruling)
+    match: MatchMode = "semantic"
     min_confidence: float = 0.0
     ttl: float | None = None
     collections: Collection[str] = ()
     proxied: bool = False
+    plain: bool = False
+    """Whether the model that answers sees nothing but the request."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_confidence <= 1:
             raise InvalidInputError("min_confidence", "must be from 0 to 1")
+        if self.match not in ("semantic", "exact"):
+            raise InvalidInputError("match", 'must be "semantic" or "exact"')
         check_store_options(self.ttl, self.collections)
 
     @property
     def tenant(self) -> str:
         return self.key.audience.tenant
+
+    @property
+    def explicit_ttl(self) -> float | None:
+        """The caller's or a rule's, whichever is shorter."""
+        return min(filter(None, (self.ttl, self.ruling.ttl)), default=None)
 
 
 def check_store_options(ttl: float | None, collections: Collection[str]) -> None:

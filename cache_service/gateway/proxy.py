@@ -12,8 +12,10 @@ from cache_service.cache.fills import Ending, Fill, Fills, Reservation
 from cache_service.cache.keys import request_for
 from cache_service.cache.maintenance.schedule import repeated
 from cache_service.cache.parts import Parts
+from cache_service.core import admission
 from cache_service.core.errors import InvalidInputError, UnavailableError
 from cache_service.core.lease import VOID_LEASE
+from cache_service.core.prompt import prompt_in
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import LookupResult, StoreResult
@@ -116,7 +118,9 @@ class Gateway:
         if isinstance(found, LookupResult):
             fill.end(Ending.STORED if collapsed else Ending.UNSHARED)
             return outlet.send(self._render_hit(choice, found, collapsed=collapsed))
-        if choice.call.directives.no_store or is_bypass(found):
+        # An undated entry about the present is a miss, and a request with a ttl replaces it.
+        replaces = found is Reason.TIME_BOUND and request.explicit_ttl is not None
+        if choice.call.directives.no_store or (is_bypass(found) and not replaces):
             fill.end(Ending.UNSHARED)
             return await self._bypass(choice, found, outlet)
 
@@ -145,14 +149,18 @@ class Gateway:
         question = question_of(call, choice.backend.name, choice.conditions, own_user=own_user)
         if isinstance(question, Reason):
             return question
-        return request_for(
+        request = request_for(
             self._parts,
             question,
+            prompt_in(call.body, call.model),
+            match=options.match,
+            plain=all(target.backend.settings.plain for target in choice.targets),
             min_confidence=options.min_confidence,
             ttl=options.ttl,
             collections=options.collections,
             proxied=True,
         )
+        return admission.bypass(request) or request
 
     async def _reserve(self, choice: Choice, request: CacheRequest) -> Reservation | None:
         """The lease dates from the request's arrival, as do the documents in its prompt."""

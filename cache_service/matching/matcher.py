@@ -11,9 +11,9 @@ from cachetools import LRUCache
 from cache_service.core.question import Audience, Key, digest
 from cache_service.core.reasons import Reason
 from cache_service.matching.focus import differing_parts
-from cache_service.matching.guards.personal import is_personal
 from cache_service.matching.guards.vetoes import veto
-from cache_service.matching.models.encoders import Embedder, Judge
+from cache_service.matching.kinds import kinds_of
+from cache_service.matching.models.encoders import Embedder, Floats, Judge
 from cache_service.matching.models.worker import Worker
 
 _READINGS = 10_000
@@ -30,7 +30,11 @@ class Reading:
 
     vector: bytes | None
     """None for a question that can only match exactly."""
-    personal: bool
+    kinds: frozenset[Reason]
+
+    @property
+    def array(self) -> Floats | None:
+        return None if self.vector is None else np.frombuffer(self.vector, "<f4")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +95,8 @@ class Matcher:
 
     def _read(self, text: str) -> Reading:
         vector = self.embedder.embed(text)
-        personal = is_personal(text, vector, self.embedder.manifest.identity)
-        return Reading(None if vector is None else vector.astype("<f4").tobytes(), personal)
+        kinds = kinds_of(text, vector, self.embedder.manifest.identity)
+        return Reading(None if vector is None else vector.astype("<f4").tobytes(), kinds)
 
     def _verify(self, stored: str, query: str, language: str) -> Verdict:
         if reason := veto(stored, query, language):

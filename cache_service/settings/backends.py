@@ -21,6 +21,7 @@ class BackendSettings(Section):
     timeout: PositiveFloat = 600.0
     prompt_cache: bool = True
     stream_usage: bool = True
+    plain: bool = False
     min_prefix_tokens: dict[str, PositiveInt] = Field(default_factory=dict)
     limits: dict[str, ModelLimits] = Field(default_factory=dict)
     retry: RetrySettings = RetrySettings()

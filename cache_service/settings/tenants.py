@@ -15,10 +15,22 @@ from pydantic import (
 from cache_service.core.language import normalise_language
 from cache_service.core.limits import MAX_TTL
 from cache_service.core.policy import Mode, TenantRules
+from cache_service.core.reasons import Reason
+from cache_service.core.rules import Rule
 from cache_service.settings.limits import TenantLimits
+from cache_service.settings.rules import RuleSettings
 from cache_service.settings.section import Section
 
 Role = Literal["lookup", "store", "proxy", "revise", "admin"]
+Guard = Literal[
+    "personal",
+    "time_bound",
+    "creative",
+    "wording",
+    "about_asker",
+    "different_name",
+    "different_language",
+]
 _DEFAULTS = TenantRules()
 
 
@@ -56,7 +68,9 @@ class TenantSettings(Section):
     default_language: LanguageTag | None = None
     languages: tuple[LanguageTag, ...] = _DEFAULTS.languages
     require_documents: bool = _DEFAULTS.require_documents
-    personal_guard: bool = _DEFAULTS.personal_guard
+    personal_guard: bool = True
+    disabled_guards: frozenset[Guard] = frozenset()
+    own_rules: tuple[RuleSettings, ...] = Field((), alias="rules")
     min_confidence: float = Field(_DEFAULTS.min_confidence, ge=0, le=1)
     max_entries: PositiveInt = _DEFAULTS.max_entries
     max_bytes: PositiveInt = _DEFAULTS.max_bytes
@@ -89,4 +103,7 @@ class TenantSettings(Section):
         values = {field.name: getattr(self, field.name) for field in fields(TenantRules)}
         fallback = (*self.languages, _DEFAULTS.default_language)[0]
         values["default_language"] = self.default_language or fallback
+        disabled = {*self.disabled_guards, *(() if self.personal_guard else ["personal"])}
+        values["disabled_guards"] = frozenset(map(Reason, disabled))
+        values["own_rules"] = tuple(Rule(**rule.model_dump()) for rule in self.own_rules)
         return TenantRules(**values)

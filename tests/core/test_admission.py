@@ -9,8 +9,10 @@ from cache_service.core import admission
 from cache_service.core.documents import DocumentState, cite
 from cache_service.core.entries import Entry, Snapshot
 from cache_service.core.policy import TenantRules
+from cache_service.core.prompt import Prompt
 from cache_service.core.question import key_of
 from cache_service.core.request import CacheRequest
+from cache_service.core.rules import Ruling
 
 STATES = {"policy": DocumentState("v1", generation=1, changed=1)}
 REVISED = {"policy": DocumentState("v2", generation=3, changed=3)}
@@ -83,3 +85,47 @@ def test_a_lease_is_overtaken_by_what_covers_its_answer(since, purge, reason):
 @pytest.mark.parametrize(("version", "old"), [("v1", True), ("v2", False), (None, False)])
 def test_a_caller_that_lists_an_old_version_is_known(version, old):
     assert admission.lists_old_version(request(documents={"policy": version}), REVISED) is old
+
+
+PERSONAL, TIME_BOUND, CREATIVE = Reason.PERSONAL, Reason.TIME_BOUND, Reason.CREATIVE
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked", "refused"),
+    [
+        (PERSONAL, {}, True),
+        (PERSONAL, {"user": "ann"}, True),
+        (PERSONAL, {"options": {"ttl": 60}}, True),
+        (PERSONAL, {"user": "ann", "options": {"ttl": 60}}, False),
+        (PERSONAL, {"options": {"plain": True}}, False),
+        (PERSONAL, {"rules": {"disabled_guards": {PERSONAL}}}, False),
+        (TIME_BOUND, {}, True),
+        (TIME_BOUND, {"rules": {"disabled_guards": {PERSONAL}}}, True),
+        (TIME_BOUND, {"options": {"ttl": 60}}, False),
+        (TIME_BOUND, {"options": {"ruling": Ruling(ttl=60)}}, False),
+        (CREATIVE, {}, False),
+        (CREATIVE, {"options": {"proxied": True}}, True),
+        (CREATIVE, {"options": {"proxied": True, "prompt": Prompt(temperature=0.1)}}, True),
+        (CREATIVE, {"options": {"proxied": True, "prompt": Prompt(temperature=0)}}, False),
+        (CREATIVE, {"options": {"proxied": True, "prompt": Prompt(seeded=True)}}, False),
+        (CREATIVE, {"options": {"proxied": True, "ttl": 60}}, False),
+    ],
+)
+def test_each_kind_is_stored_only_on_its_conditions(kind, asked, refused):
+    assert admission.never_stored(request(**asked), {kind}) is (kind if refused else None)
+    assert admission.never_stored(request(**asked), set()) is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "now", "served"),
+    [
+        ({"explicit_ttl": True, "expires": 86_400}, 0, True),
+        ({"explicit_ttl": True}, 100, False),
+        ({"explicit_ttl": False}, 0, False),
+        ({"explicit_ttl": None}, 0, True),
+        ({"explicit_ttl": None, "expires": 86_400}, 0, False),
+    ],
+)
+def test_an_answer_about_the_present_is_served_only_within_a_chosen_ttl(changes, now, served):
+    reason = admission.not_reusable(request(), {TIME_BOUND}, entry(**changes), now)
+    assert reason is (None if served else TIME_BOUND)

@@ -94,3 +94,16 @@ async def test_a_program_for_the_release_runs(acme, tmp_path):
     command = [sys.executable, HERE / "program.py", folder, str(acme.base_url).rstrip("/")]
     run = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
     assert run.stdout == "done\n", run.stderr
+
+
+async def test_entries_of_the_release_are_held_to_the_rules_on_reuse(released):
+    def ask(query):
+        return released.cache.lookup(Question(query, tenant="acme"))
+
+    assert (await ask("What time is it in Tokyo?")).reason is Reason.TIME_BOUND
+    assert (await ask("Hi, I'm Anna. How long is the warranty?")).hit
+    assert not (await ask("How long is the warranty?")).hit
+    async with http_clients(released) as connect:
+        sdk = Sdk("chat", str(connect().base_url).rstrip("/"), "acme-key")
+        assert (await sdk.ask("tell me a joke")).status["detail"] == "creative"
+        await sdk.close()

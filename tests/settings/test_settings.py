@@ -57,3 +57,18 @@ def test_a_bad_file_names_the_key_and_shows_no_secret(load, text, cause):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SetupError, match=r"absent\.toml"):
         load_settings(tmp_path / "absent.toml")
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ('question = "("\naction = "exact"', "not a regular expression"),
+        ('action = "exact"', "needs a question"),
+        ('model = "gpt"', "needs an action"),
+    ],
+)
+def test_a_rule_that_cannot_work_is_refused(tmp_path, rule, cause):
+    path = tmp_path / "cache.toml"
+    path.write_text(f'[tenants.a]\napi_keys = ["k"]\n[[tenants.a.rules]]\n{rule}')
+    with pytest.raises(SetupError, match=cause):
+        load_settings(path)

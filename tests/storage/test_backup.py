@@ -144,7 +144,7 @@ async def test_what_cannot_be_confirmed_or_has_expired_is_skipped(on, file, monk
     [
         (lambda data: data[: data.rindex(b"{")], "cut short"),
         (lambda data: data.replace(b"refund", b"REFUND"), "damaged"),
-        (lambda data: data.replace(b'"format": 1', b'"format": 9'), "format 9"),
+        (lambda data: data.replace(b'"format": 2', b'"format": 9'), "format 9"),
         (gzip.compress, "unpack it"),
         (lambda data: b"", "was not written by"),
         (lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n"), None),

@@ -15,7 +15,7 @@ from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
 from cache_service.core.limits import check_name
 from cache_service.core.question import Question
-from cache_service.core.request import check_store_options
+from cache_service.core.request import MatchMode, check_store_options
 from cache_service.gateway.protocols.base import Api
 from cache_service.gateway.requests.call import Call, Options
 from cache_service.gateway.requests.directives import parse_directives
@@ -31,6 +31,7 @@ class _CacheObject(KeyFields):
     collections: Names | None = None
     ttl: float | None = None
     min_confidence: float | None = None
+    match: MatchMode | None = None
     query: str | None = None
     template: str | None = None
     task: str | None = None

@@ -31,7 +31,9 @@ async def lookup(request: Request) -> Response:
     body = await body_of(request, LookupBody)
     caller.require_scope(body.scope)
     cache, question = service_of(request).cache, body.question(caller.tenant)
-    result = await cache.lookup(question, min_confidence=body.min_confidence or 0.0)
+    result = await cache.lookup(
+        question, min_confidence=body.min_confidence or 0.0, match=body.match or "semantic"
+    )
     return Response(_render(result, explain=body.explain), media_type="application/json")
 
 

@@ -10,6 +10,7 @@ from cache_service.core.errors import InvalidInputError
 from cache_service.core.purge import Purge
 from cache_service.core.question import Question
 from cache_service.core.reasons import Reason
+from cache_service.core.request import MatchMode
 from cache_service.core.results import Candidate, Match
 
 _MAX_FIELDS = 64
@@ -63,6 +64,7 @@ class LookupBody(QuestionBody):
     model_config = example(query="What is the deadline for refunds?", scope=["customers"])
 
     min_confidence: float | None = Field(None, description="0 to 1; it can only tighten")
+    match: MatchMode | None = Field(None, description="`exact` rules out a match by meaning")
     explain: bool = Field(False, description="List the candidates and what became of each")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from cache_service.core.request import MatchMode
 from cache_service.gateway.protocols.base import Api
 from cache_service.gateway.requests.directives import Directives
 from cache_service.gateway.wire import Json
@@ -22,6 +23,7 @@ class Options:
     tools: bool = False
     ttl: float | None = None
     min_confidence: float = 0.0
+    match: MatchMode = "semantic"
     query: str | None = None
     template: str | None = None
     task: str | None = None

@@ -10,7 +10,7 @@ import regex
 from cache_service.core.language import base_language
 from cache_service.core.reasons import Reason
 from cache_service.core.text import fold_width
-from cache_service.matching.guards.names import currencies_in, dates_in, units_in
+from cache_service.matching.guards.locale_names import currencies_in, dates_in, units_in
 from cache_service.matching.guards.numbers import in_digits, numbers_in
 
 Bag = TypeVar("Bag", Set[str], Counter[str])

@@ -14,7 +14,7 @@ from cache_service.core.entries import Entry
 from cache_service.core.errors import SetupError
 from cache_service.core.feedback import Feedback, Review
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "cache-service backup"
 
 
@@ -111,8 +111,8 @@ def _check_header(path: Path, line: bytes) -> None:
         raise SetupError(
             f"{path} was not written by `cache-service export`. If it is compressed, unpack it."
         )
-    if header.get("format") != FORMAT:
+    if header.get("format") not in range(1, FORMAT + 1):
         raise SetupError(
-            f"{path} has format {header.get('format')}, and this release reads format {FORMAT}. "
-            "Upgrade cache-service."
+            f"{path} has format {header.get('format')}, and this release reads up to "
+            f"{FORMAT}. Upgrade cache-service."
         )

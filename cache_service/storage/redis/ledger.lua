@@ -1,4 +1,4 @@
--- The Redis ledger, format 1. One call runs one of `ops`, atomically, on one tenant's keys, which
+-- The Redis ledger, format 2. One call runs one of `ops`, atomically, on one tenant's keys, which
 -- share a hash slot. No op visits more than a bounded number of entries.
 --
 --   head      hash   All that must not be lost apart: epoch, clock, document states (d:), awaited
@@ -15,7 +15,7 @@
 -- The other keys (feed, unswept, hits, lost, feedback, reviews, counts, claims, budgets) can be
 -- lost with no such harm.
 
-local FORMAT, FEED_LENGTH = 1, 100000
+local FORMAT, FEED_LENGTH = 2, 100000
 local BATCH, MAX_WORK, MAX_BYTES = 200, 2000, 4194304
 
 local call = redis.call
@@ -44,6 +44,8 @@ local function open()
     error({ err = 'ERR the ledger has format ' .. format .. '; upgrade cache-service' })
   end
   if call('TOUCH', unpack(KEYS)) == #KEYS and (lossless or known == server) then
+    -- Format 2 only adds, so older data needs no change. The stamp keeps older replicas off it.
+    if tonumber(format) ~= FORMAT then redis.pcall('HSET', head, 'format', FORMAT) end
     if known ~= server then call('HSET', head, 'server', server) end
     return
   end

@@ -59,7 +59,7 @@ def fields_of(entry: Entry) -> list[str | bytes]:
     meta = (astuple(entry.key.audience), entry.query, entry.epoch, entry.created, entry.expires)
     return [
         *("key", f"{entry.key.question} {entry.key.partition}"),
-        *("meta", encode(meta)),
+        *("meta", encode([*meta, {"explicit_ttl": entry.explicit_ttl}])),
         *("cites", encode([astuple(citation) for citation in entry.citations])),
         *("embedder", entry.embedder),
         *("vector", entry.vector or b""),
@@ -76,7 +76,7 @@ def entry_from(entry_id: str, values: Sequence[bytes]) -> Entry:
     key, meta, cites, *content = values
     embedder, vector, answer = content or (b"", b"", b"")
     question, partition = key.decode().split()
-    audience, query, epoch, created, expires = json.loads(meta)
+    audience, query, epoch, created, expires, *since_format_2 = json.loads(meta)
     return Entry(
         id=entry_id,
         key=Key(_audience(*audience), partition, question),
@@ -88,6 +88,7 @@ def entry_from(entry_id: str, values: Sequence[bytes]) -> Entry:
         expires=expires,
         embedder=embedder.decode(),
         vector=vector or None,
+        **dict(*since_format_2),
     )
 
 

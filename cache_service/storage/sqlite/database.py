@@ -12,7 +12,7 @@ from cache_service.core.errors import SetupError, UnavailableError
 
 T = TypeVar("T")
 
-MIGRATIONS = (Path(__file__).with_name("schema.sql"),)
+MIGRATIONS = tuple(map(Path(__file__).with_name, ("schema.sql", "format-2.sql")))
 """Script N takes a ledger from format N to N + 1. `PRAGMA user_version` holds the format."""
 
 

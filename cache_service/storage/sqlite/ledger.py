@@ -442,6 +442,7 @@ def _insert_entry(db: Connection, entry: Entry, waiting: bool) -> int | None:
         "embedder": entry.embedder,
         "vector": entry.vector,
         "waiting": waiting,
+        "explicit_ttl": entry.explicit_ttl,
         "query": entry.query,
         "answer": entry.answer,
     }
@@ -538,6 +539,7 @@ def _entry(row: Row) -> Entry:
         expires=row["expires"],
         embedder=row["embedder"],
         vector=row["vector"],
+        explicit_ttl=None if row["explicit_ttl"] is None else bool(row["explicit_ttl"]),
     )
 
 

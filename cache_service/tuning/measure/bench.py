@@ -20,14 +20,20 @@ from cache_service.core.limits import MAX_TTL
 from cache_service.core.policy import Mode, Thresholds
 from cache_service.core.question import DEFAULT_TENANT, Question, digest
 from cache_service.core.reasons import Reason
-from cache_service.core.results import LookupResult
+from cache_service.core.results import LookupResult, StoreResult
 from cache_service.matching.policy import Policies
 from cache_service.settings.root import Settings
 from cache_service.settings.storage import StorageSettings
 from cache_service.settings.tenants import TenantSettings
 from cache_service.tuning.measure.memo import Memo
 
-_DECIDING_CODE = ("cache/*.py", "core/*.py", "matching/**/*.py", "tuning/measure/scoring.py")
+_DECIDING_CODE = (
+    "cache/*.py",
+    "core/*.py",
+    "matching/**/*.py",
+    "matching/fitted/kinds.json",
+    "tuning/measure/scoring.py",
+)
 _DECIDING_LIBRARIES = ("babel", "cn2an", "onnxruntime", "py3langid", "text2num", "tokenizers")
 _PATIENCE = 600.0
 """A busy machine must slow a measurement down, and never change it."""
@@ -52,7 +58,8 @@ class Bench:
         self.embedder, self.judge = (p.manifest for p in wiring.prepare_models(settings.models))
         self.policies = Policies(settings.policy_path, self.embedder, self.judge)
         self.memo = Memo(settings.models.cache_dir)
-        self._version = digest(asdict(self.embedder), asdict(self.judge), _code_version())
+        guards = sorted(self.rules.disabled_guards), [*map(asdict, self.rules.own_rules)]
+        self._version = digest(asdict(self.embedder), asdict(self.judge), _code_version(), guards)
 
     def close(self) -> None:
         self.memo.close()
@@ -71,8 +78,14 @@ class Bench:
         """The key of a whole run, where what is stored and served depends on every setting."""
         models = self.settings.models
         limits = (models.candidates, models.judged)
-        code = _code_version(("tuning/measure/*.py", "matching/fitted/personal.json"))
-        return self.key(code, asdict(self.rules), asdict(self.in_force()), limits, parts)
+        code = _code_version(("tuning/measure/*.py",))
+        return self.key(
+            code,
+            asdict(self.rules) | {"disabled_guards": None},
+            asdict(self.in_force()),
+            limits,
+            parts,
+        )
 
     @cached_property
     def _models(self) -> wiring.Models:
@@ -93,7 +106,7 @@ class Bench:
         """An empty service. Unless `bounded` by the tenant's quotas, it evicts nothing."""
         changes: dict[str, object] = {"mode": mode, "require_documents": False}
         if not bounded:
-            changes |= {"max_entries": 1 << 40, "max_bytes": 1 << 50}
+            changes |= {"max_entries": 1 << 40, "max_bytes": 1 << 50, "ttl": MAX_TTL}
         with tempfile.TemporaryDirectory(prefix="cache-service-") as folder:
             scratch = self.settings.model_copy(
                 update={
@@ -114,12 +127,14 @@ class Bench:
             raise UnavailableError("lookup", "; ".join(filter(None, faults.values())) or "failed")
         return result
 
-    async def store(self, service: wiring.Service, question: Question, answer: int) -> str:
-        """Store for good, and return the entry's id."""
-        stored = await service.cache.store(question, answer, ttl=MAX_TTL)
-        if stored.entry_id is None:
-            raise UnavailableError("store", f"refused a question as {stored.reason}")
-        return stored.entry_id
+    async def store(
+        self, service: wiring.Service, question: Question, answer: object
+    ) -> StoreResult:
+        """With no ttl, as a bot would. Only a personal question, which needs one, gets it."""
+        stored = await service.cache.store(question, answer)
+        if stored.reason is Reason.PERSONAL:
+            stored = await service.cache.store(question, answer, ttl=service.rules(self.tenant).ttl)
+        return stored
 
 
 def _code_version(patterns: Sequence[str] = _DECIDING_CODE) -> str:

@@ -42,7 +42,7 @@ async def replay(bench: Bench, log: Sequence[Request], mode: Mode = "semantic") 
             question = replace(request.question, tenant=bench.tenant)
             result = await bench.lookup(service, question)
             if not result.hit:
-                stored = await service.cache.store(question, place, ttl=bench.rules.ttl)
+                stored = await bench.store(service, question, place)
                 places[stored.entry_id] = place
             judged = [
                 (places[candidate.entry_id], candidate.confidence)

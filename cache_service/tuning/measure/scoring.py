@@ -27,7 +27,7 @@ async def score_pairs(bench: Bench, pairs: Sequence[Pair]) -> list[Scored]:
 
 async def _score(bench: Bench, service: Service, pair: Pair, partition: str) -> Score:
     a, b = (bench.question(text, pair.lang, [partition]) for text in (pair.a, pair.b))
-    await bench.store(service, a, 0)
+    kept = await bench.store(service, a, 0)
     result = await bench.lookup(service, b)
     stored, asked = key_for(service, a).audience, key_for(service, b).audience
     # The lookup reports no cosine below its candidate floor, and the baseline needs them all.
@@ -35,7 +35,7 @@ async def _score(bench: Bench, service: Service, pair: Pair, partition: str) -> 
     second = (await service.matcher.read(asked, b.query)).vector
     cosine = similarity(first, second) if first and second else None
     confidence = result.candidates[0].confidence if result.candidates else None
-    reason: str = result.reason
+    reason: str = result.reason if kept.stored else kept.reason
     if stored.language != asked.language:
         reason = "different_language"
     elif confidence is not None and reason != "exact":

@@ -67,7 +67,7 @@ class Planner:
             seen = await store.read_cited(parts, request)
             plan.refusal = await store.lapsed(parts, request, earlier_lease, seen)
         elif order.choice and not plan.cached:
-            plan.refusal = await store.not_reusable(parts, request)
+            plan.refusal = await store.never_stored(parts, request)
         if order.choice is not None:
             try:
                 plan.estimate = estimate(order.choice, self.accounts)

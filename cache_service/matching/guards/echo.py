@@ -1,0 +1,174 @@
+"""Whether an answer repeats what its asker said of themselves, which a new question lacks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import regex
+
+from cache_service.core.text import fold_width
+from cache_service.matching import lexicon
+from cache_service.matching.kinds import features
+from cache_service.matching.models.encoders import Floats
+
+Embed = Callable[[str], Floats | None]
+
+_EMAIL = regex.compile(r"(?<![\w.+-])([\w.+-]+)@[\w.-]+", regex.A)
+_NUMBER = regex.compile(r"\d(?:[ ()-]{0,2}\d)+")
+_CODE = regex.compile(r"\b(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{3,}", regex.A)
+_GREETING = "|".join(("hi", "hello", "hey", "dear", "thanks", "welcome", *lexicon.TITLES))
+_ADDRESSED = regex.compile(
+    rf"\b(?i:{_GREETING})[.,]? +(\p{{L}}+)"
+    r"|(?:^|[,.!?] |\b(?i:yes|no|sure|you) )(\p{Lu}[\p{L}--\p{Han}]+)(?:[,.!?:]|\p{Han}|$)"
+    r"|(\p{Lu}\p{Latin}+)(?=[,!])|(\p{Latin}+),? ?[您你]好",
+    regex.V1 | regex.M,
+)
+_ADDRESSED_IN_CHINESE = regex.compile(
+    rf"(\p{{Han}})(?:{lexicon.CHINESE_TITLE}|[,]?[您你]好)|[小老阿](\p{{Han}})(?=[,!。您你])"
+)
+_OPENING_WORD = regex.compile(r"^(?![您你]好)(\p{Han}{2,3}?)(?:[,!]|[您你]好)")
+_INTRODUCED = regex.compile(r"(?:我叫|我是|本人|名字[是叫]|姓名:?) ?(\p{Han}{2,3})")
+_CLAUSE = regex.compile(r"(?:[^\n.!?;。！？；，,]|[.,](?=\S))+")
+_EVERYDAY = 5.1
+_END = 1_000
+_CLAUSES = 3
+"""Remarks on the asker open or close an answer, so this many are read at each end."""
+
+
+def repeats_details(stored: str, answer: str, query: str) -> bool:
+    """A name or a contact detail. Circumstances are for the fitted heads."""
+    stored, answer, query = fold_width(stored), fold_width(answer), fold_width(query)
+    checks = _repeats_contact, _repeats_name, _repeats_chinese_name
+    return any(check(stored, answer, query) for check in checks)
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What a fitted head reads."""
+
+    features: set[str]
+    measures: Floats
+
+
+def aside(stored: str, query: str, embed: Embed) -> Evidence | None:
+    """What the stored question has and the new one lacks. It says whether to read the answer."""
+    said, asked = embed(stored), embed(query)
+    if said is None or asked is None:
+        return None
+    lengths = np.log([len(lexicon.words(text)) + 1 for text in (stored, query)]) / 2
+    return Evidence(features(stored) - features(query), np.hstack([said - asked, lengths]))
+
+
+def end_clauses(answer: str) -> list[str]:
+    ends = answer if len(answer) <= 2 * _END else f"{answer[:_END]}\n{answer[-_END:]}"
+    clauses = [clause.strip()[:300] for clause in _CLAUSE.findall(ends) if clause.strip()]
+    return list(dict.fromkeys([*clauses[:_CLAUSES], *clauses[-_CLAUSES:]]))
+
+
+def gains_of(stored: str, answer: str, query: str, embed: Embed) -> dict[str, float]:
+    """How much nearer each end clause is to the stored question than to the new one."""
+    said, asked = embed(stored), embed(query)
+    if said is None or asked is None:
+        return {}
+    vectors = ((clause, embed(clause)) for clause in end_clauses(answer))
+    return {clause: float(v @ (said - asked)) for clause, v in vectors if v is not None}
+
+
+def likeliest_remark(stored: str, answer: str, query: str, embed: Embed) -> Evidence | None:
+    if not (gains := gains_of(stored, answer, query, embed)):
+        return None
+    clause = max(gains, key=gains.__getitem__)
+    said, asked, remark = (np.asarray(embed(text)) for text in (stored, query, clause))
+    rarity = [7 - (lexicon.frequency(word) or 3) for word in _repeated(stored, clause, query)]
+    relevance = min(float(np.asarray(embed(other)) @ asked) for other in gains)
+    measures = [
+        6 * gains[clause],
+        remark @ asked,
+        relevance,
+        said @ asked,
+        max(rarity, default=0) / 2,
+    ]
+    return Evidence(features(" ".join(gains)), np.hstack([remark, measures], dtype=np.float32))
+
+
+def _repeated(stored: str, answer: str, query: str) -> set[str]:
+    said, asked = (set(lexicon.words(text.casefold())) for text in (stored, query))
+    return {word for word in said - asked if _has_word(answer.casefold(), word)}
+
+
+def _repeats_contact(stored: str, answer: str, query: str) -> bool:
+    """A mailbox, a code, or a number or its last digits, however they are spaced."""
+    stored, answer, query = stored.casefold(), answer.casefold(), query.casefold()
+    tokens = [*_EMAIL.findall(stored), *_CODE.findall(stored)]
+    if any(_has_word(answer, token) and not _has_word(query, token) for token in tokens):
+        return True
+    answered = set(_numbers(answer))
+    digits = " ".join(answered)
+    return any(
+        answered & {number, number[-3:]}
+        or any(number[at : at + 4] in digits for at in range(len(number) - 3))
+        for number in set(_numbers(stored)) - set(_numbers(query))
+    )
+
+
+def _numbers(text: str) -> Iterator[str]:
+    for number in _NUMBER.findall(text):
+        yield "".join(filter(str.isdecimal, number))
+
+
+def _has_word(text: str, word: str) -> bool:
+    return word in text and bool(regex.search(rf"(?<![a-z]){regex.escape(word)}(?![a-z])", text))
+
+
+def _repeats_name(stored: str, answer: str, query: str) -> bool:
+    asked = set(lexicon.words(lexicon.plain(query)))
+    said = [word for word in lexicon.words(stored) if lexicon.plain(word) not in asked]
+    surplus = {lexicon.plain(word) for word in said if word.isalpha()}
+    gave_name = any(_is_plainly_name(word, stored) for word in said if word.isascii())
+    for found in _ADDRESSED.finditer(answer):
+        word, greeted = next(filter(None, found.groups())), found[1] or found[4]
+        could_be_name = lexicon.is_name(word) or lexicon.frequency(word) < (4.5 if greeted else 3)
+        if could_be_name and lexicon.plain(word) in surplus:
+            return True
+        # A nickname: Liz for Elizabeth.
+        is_unusual = (
+            could_be_name
+            and not found[3]
+            and word[0].isupper()
+            and lexicon.frequency(word) < _EVERYDAY
+        )
+        if gave_name and is_unusual and lexicon.plain(word) not in asked:
+            return True
+    capitalised = {lexicon.plain(word) for word in regex.findall(r"\p{Lu}\p{Latin}+", answer)}
+    return any(
+        _is_plainly_name(word, stored) for word in said if lexicon.plain(word) in capitalised
+    )
+
+
+def _is_plainly_name(word: str, stored: str) -> bool:
+    has_own_capital = word.istitle() and bool(
+        regex.search(rf"(?:[\w,] |['’-]){regex.escape(word)}", stored)
+    )
+    if has_own_capital:
+        return lexicon.is_name(word) or not lexicon.frequency(word)
+    return lexicon.is_given_name(word) and lexicon.frequency(word) < _EVERYDAY
+
+
+def _repeats_chinese_name(stored: str, answer: str, query: str) -> bool:
+    surnames = lexicon.chinese_surnames()
+    for found in _ADDRESSED_IN_CHINESE.finditer(answer):
+        char, before = found[1] or found[2], answer[max(0, found.start() - 1) : found.start()]
+        is_name = char in surnames or before == char or (before and before + char in stored)
+        if is_name and stored.count(char) > query.count(char):
+            return True
+    names = [
+        word
+        for word, tag in lexicon.tagged(stored, guess=True)
+        if tag.startswith("nr") and word[0] in surnames and lexicon.frequency(word) < 3.5
+    ]
+    opening = [word for word in _OPENING_WORD.findall(answer) if word in stored]
+    names += [word for word in opening if lexicon.frequency(word) < 4]
+    parts = {
+        part for name in (*names, *_INTRODUCED.findall(stored)) for part in (name[:2], name[1:])
+    }
+    return any(len(part) > 1 and part in answer and part not in query for part in parts)
