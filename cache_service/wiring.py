@@ -20,6 +20,7 @@ from cache_service.cache.maintenance.buffers import HitBuffer, ReviewBuffer
 from cache_service.cache.maintenance.schedule import maintained
 from cache_service.cache.parts import Parts
 from cache_service.core.errors import SetupError
+from cache_service.matching.agreement import Agreement
 from cache_service.matching.detect import load_detector
 from cache_service.matching.lexicon import load_lexicon
 from cache_service.matching.matcher import Matcher
@@ -191,6 +192,7 @@ async def open_service(
             index=index,
             follower=Follower(ledger, index, embedder.identity, metrics.index_rebuilds.inc),
             matcher=matcher,
+            agreement=Agreement(),
             reuse=Reuse(matcher),
             policies=policies,
             hits=HitBuffer(ledger, clock),

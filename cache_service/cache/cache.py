@@ -8,6 +8,7 @@ from cache_service.cache.keys import request_for
 from cache_service.cache.lookup import look_up
 from cache_service.cache.parts import Parts
 from cache_service.cache.store import store
+from cache_service.cache.teaching import give_verdict
 from cache_service.core import limits
 from cache_service.core.documents import EVERY_DOCUMENT, Change, Revision, States, announce, touch
 from cache_service.core.feedback import Feedback
@@ -16,7 +17,6 @@ from cache_service.core.question import DEFAULT_TENANT, Question
 from cache_service.core.reasons import Reason
 from cache_service.core.request import MatchMode
 from cache_service.core.results import LookupResult, RevisionResult, StoreResult
-from cache_service.core.text import normalise
 
 
 class Cache:
@@ -47,10 +47,11 @@ class Cache:
         ttl: float | None = None,
         lease: str | None = None,
         collections: Collection[str] = (),
+        wordings: Collection[str] = (),
     ) -> StoreResult:
         """Keep an answer (any JSON value). `question.documents` are the documents that it cites."""
         request = request_for(self._parts, question, ttl=ttl, collections=collections)
-        return await store(self._parts, request, answer, lease)
+        return await store(self._parts, request, answer, lease, wordings)
 
     async def revise(self, revision: Revision, *, tenant: str = DEFAULT_TENANT) -> RevisionResult:
         """Announce a document's version or deletion. On return, no older answer can be served."""
@@ -121,14 +122,9 @@ class Cache:
         self, entry_id: str, query: str, *, correct: bool, tenant: str = DEFAULT_TENANT
     ) -> bool:
         """Say whether an entry was the right answer to `query`. False if there is no such entry."""
-        limits.check_name("query", query, limits.MAX_QUERY_CHARS)
-        entry = await self._ledger.get(tenant, entry_id)
-        if entry is None:
+        limits.check_query(query)
+        if (entry := await self._ledger.get(tenant, entry_id)) is None:
             return False
-        if normalise(query) != normalise(entry.query):
-            feedback = Feedback(entry.key.audience, entry.query, query, correct, self._clock())
-            await self._ledger.add_feedback(feedback)
-        elif not correct:
-            # Wrong for its own question: the fault is in the answer, and not in the match.
-            await self.delete(entry_id, tenant=tenant)
+        verdict = Feedback(entry.key.audience, entry.query, query, correct, self._clock())
+        await give_verdict(self._parts, verdict, entry)
         return True

@@ -37,12 +37,13 @@ async def reserve(parts: Parts, request: CacheRequest) -> Reservation:
     key, documents = request.key, request.question.documents
     cited = {*(documents or ()), *request.collections}
     names = sorted(cited | {EVERY_DOCUMENT}) if cited else []
-    seen = await parts.ledger.read(request.tenant, questions=[key.question], documents=names)
+    seen = await search.read(parts, request.tenant, request.exact_keys, names)
     changes = [(name, seen.states.get(name, UNKNOWN).changed) for name in names]
+    own = search.exact(request, seen, parts.clock())
     futile = documents == {} or admission.lists_old_version(request, seen.states)
     return Reservation(
         issue_lease(key, seen, parts.clock()),
-        answered=search.exact(request, seen, parts.clock())[1] is not None,
+        answered=own is not None and own.refusal is None,
         fill=None
         if futile
         else digest(key.question, documents, changes, seen.epoch, seen.last_purge),

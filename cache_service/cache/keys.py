@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import TypedDict, Unpack
 
 from cache_service.cache.parts import Parts
+from cache_service.core.entries import Entry
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
 from cache_service.core.prompt import Prompt, prompt_in
@@ -37,6 +38,15 @@ def request_for(
     prompt = prompt or prompt_in(question.context)
     ruling = ruling_of(rules.own_rules, question.query, prompt)
     return CacheRequest(question, key, rules, prompt=prompt, ruling=ruling, **options)
+
+
+def request_beside(parts: Parts, entry: Entry, query: str) -> CacheRequest:
+    """A question in an entry's own partition, of whose context only a hash is kept."""
+    key, audience = entry.key, entry.key.audience
+    question = Question(query, tenant=audience.tenant, scope=audience.scope, user=audience.user)
+    if normalise(query) != normalise(entry.query):
+        key = Key(audience, key.partition, digest(key.partition, normalise(query)))
+    return CacheRequest(question, key, parts.rules(audience.tenant))
 
 
 def key_for(parts: Parts, question: Question, *, proxied: bool = False) -> Key:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from cache_service.cache import search
 from cache_service.cache.parts import Parts
 from cache_service.cache.search import Hit, Neighbour
+from cache_service.cache.weighing import Weighing
 from cache_service.core import admission
 from cache_service.core.admission import Kinds
 from cache_service.core.entries import Snapshot
@@ -13,7 +14,7 @@ from cache_service.core.feedback import Review
 from cache_service.core.lease import VOID_LEASE, issue_lease
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
-from cache_service.core.results import Candidate, LookupResult
+from cache_service.core.results import Candidate, LookupResult, Match
 from cache_service.matching.matcher import Reading
 
 
@@ -58,23 +59,25 @@ async def find(
 
 async def _match_exactly(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
     with parts.metrics.stage(request.tenant, "exact"):
-        found.snapshot = found.snapshot or await search.read(parts, request)
-        found.candidates, hit = search.exact(request, found.snapshot, parts.clock() - found.grace)
-    if hit is None:
+        listed = request.question.documents or ()
+        found.snapshot = found.snapshot or await search.read(
+            parts, request.tenant, request.exact_keys, listed
+        )
+        own = search.exact(request, found.snapshot, parts.clock() - found.grace)
+    if own is None or own.refusal:
+        found.candidates = [own.candidate(own.refusal)] if own and own.refusal else []
         exact_only = admission.exact_only(request)
         return exact_only and _why_missed(request, found, exact_only)
-    entry, kinds = hit[0], parts.reuse.kinds_of(hit[0])
-    refusal = admission.not_reusable(request, kinds, entry, parts.clock())
+    kinds = parts.reuse.kinds_of(own.entry)
+    refusal = admission.not_reusable(request, kinds, own.entry, parts.clock())
     # The exact tier folds spacing and a last question mark, which may be the very subject.
-    if refusal is None and entry.query != request.question.query:
+    if refusal is None and own.wording.query != request.question.query:
         refusal = await _is_about_wording(parts, request, kinds)
         if refusal is None and request.prompt.system:
-            refusal = await search.recheck(parts, request, entry, found.grace)
-    if refusal:
-        found.candidates = [Candidate(refusal, entry.id, entry.query, 1.0)]
-        return refusal
-    found.hit = hit
-    return Reason.EXACT
+            refusal = await search.recheck(parts, request, own, found.grace)
+    found.candidates = [own.candidate(refusal or Reason.EXACT, None if refusal else 1.0)]
+    found.hit = None if refusal else (own.entry, Match("exact", own.wording.query, 1.0, 1.0))
+    return refusal or Reason.EXACT
 
 
 async def _embed(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
@@ -95,9 +98,10 @@ async def _find_neighbours(parts: Parts, request: CacheRequest, found: Finding) 
 
 
 async def _weigh(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
-    near, threshold = found.neighbours, found.threshold
-    weighed, found.hit = await search.weigh(parts, request, near, threshold, found.grace)
-    found.candidates += weighed
+    vector = found.reading.vector or b""
+    weighing = Weighing(parts, request, vector, found.neighbours, found.threshold, found.grace)
+    found.hit = await weighing.choose()
+    found.candidates += weighing.candidates
     if found.hit is None:
         return None
     return Reason.SEMANTIC if request.rules.mode == "semantic" else Reason.SHADOW

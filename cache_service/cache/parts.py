@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cache_service.cache.maintenance.buffers import HitBuffer, ReviewBuffer
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.policy import TenantRules
+from cache_service.matching.agreement import Agreement
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.policy import Policies
 from cache_service.matching.reuse import Reuse
@@ -23,6 +24,7 @@ class Parts:
     follower: Follower
     matcher: Matcher
     reuse: Reuse
+    agreement: Agreement
     policies: Policies
     hits: HitBuffer
     reviews: ReviewBuffer

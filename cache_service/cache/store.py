@@ -2,6 +2,8 @@
 
 import json
 import uuid
+from collections.abc import Collection
+from dataclasses import replace
 
 from cache_service.cache.parts import Parts
 from cache_service.core import admission, limits
@@ -9,24 +11,61 @@ from cache_service.core.documents import EVERY_DOCUMENT, cite
 from cache_service.core.entries import Entry, Snapshot
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.lease import redeem_lease
+from cache_service.core.question import wording_key
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import StoreResult
+from cache_service.core.text import normalise
 
 
 async def store(
-    parts: Parts, request: CacheRequest, answer: object, lease: str | None
+    parts: Parts,
+    request: CacheRequest,
+    answer: object,
+    lease: str | None,
+    wordings: Collection[str] = (),
 ) -> StoreResult:
     limits.check_json("answer", answer)
+    limits.check_wordings(wordings)
     if lease is None and None in (request.question.documents or {}).values():
         raise InvalidInputError(
             "documents", "has a null version; cite the version, or pass the lookup's lease"
         )
     body = json.dumps(answer, ensure_ascii=False, separators=(",", ":")).encode()
     refusal = await never_stored(parts, request, body)
-    result = StoreResult(refusal) if refusal else await _write(parts, request, body, lease)
+    entry = refusal or await _write(parts, request, body, lease)
+    result = (
+        StoreResult(entry) if isinstance(entry, Reason) else StoreResult(Reason.STORED, entry.id)
+    )
+    if isinstance(entry, Entry):
+        await add_wordings(parts, entry, wordings)
     parts.metrics.stores.labels(request.tenant, result.reason).inc()
     return result
+
+
+async def add_wordings(parts: Parts, entry: Entry, wordings: Collection[str]) -> None:
+    """They cite what the entry cites and expire with it, but hold no answer of their own."""
+    audience = entry.key.audience
+    for query in (text for text in wordings if normalise(text) != normalise(entry.query)):
+        wording = replace(
+            entry,
+            id=uuid.uuid4().hex,
+            key=wording_key(entry.key, query),
+            query=query,
+            answer=b"null",
+            created=parts.clock(),
+            embedder=parts.matcher.embedder.manifest.identity,
+            vector=(await parts.matcher.read(audience, query)).vector,
+            wording_of=entry.wording_of or entry.key.question,
+        )
+        while True:
+            seen = await parts.ledger.read(audience.tenant, questions=[entry.key.question])
+            # After a purge has taken the entry, a wording would bring a user's text back.
+            if all(current.id != entry.id for current in seen.entries):
+                return
+            if await parts.ledger.put(wording, seen, parts.rules(audience.tenant)):
+                await parts.update_index()
+                break
 
 
 async def never_stored(parts: Parts, request: CacheRequest, answer: bytes = b'""') -> Reason | None:
@@ -42,7 +81,7 @@ async def never_stored(parts: Parts, request: CacheRequest, answer: bytes = b'""
 
 async def _write(
     parts: Parts, request: CacheRequest, answer: bytes, lease: str | None
-) -> StoreResult:
+) -> Entry | Reason:
     reading = await parts.matcher.read(request.key.audience, request.question.query)
     await parts.hits.save()
     while True:
@@ -64,10 +103,10 @@ async def _write(
         if refusal is None and lease is not None:
             refusal = await lapsed(parts, request, lease, snapshot)
         if refusal:
-            return StoreResult(refusal)
+            return refusal
         if await parts.ledger.put(entry, snapshot, request.rules):
             await parts.update_index()
-            return StoreResult(Reason.STORED, entry.id)
+            return entry
 
 
 async def read_cited(parts: Parts, request: CacheRequest) -> Snapshot:

@@ -17,7 +17,13 @@ from cache_service.client.connection import Send, problem_of, read_reply, reques
 from cache_service.core.documents import Revision
 from cache_service.core.errors import InvalidInputError, SetupError, UnavailableError
 from cache_service.core.lease import VOID_LEASE
-from cache_service.core.limits import MAX_DOCUMENTS, check_json, check_name, check_names
+from cache_service.core.limits import (
+    MAX_DOCUMENTS,
+    check_json,
+    check_name,
+    check_names,
+    check_wordings,
+)
 from cache_service.core.purge import Purge
 from cache_service.core.question import Question
 from cache_service.core.reasons import Reason
@@ -93,13 +99,19 @@ class Calls:
         ttl: float | None = None,
         lease: str | None = None,
         collections: Collection[str] = (),
+        wordings: Collection[str] = (),
     ) -> StoreResult:
         """Keep an answer (any JSON value). `question.documents` are the documents that it cites."""
         check_names("collections", collections, MAX_DOCUMENTS)
         fields = {"answer": answer, "ttl": ttl, "lease": lease, "collections": list(collections)}
         for field, value in fields.items():
             check_json(field, value)
-        body = wire.question_body(question) | fields
+        check_wordings(wordings)
+        body = (
+            wire.question_body(question)
+            | fields
+            | ({"wordings": list(wordings)} if wordings else {})
+        )
         return await self._call("POST", "store", body, wire.store_result)
 
     @overload

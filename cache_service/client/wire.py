@@ -79,7 +79,14 @@ def lookup_result(reply: Json) -> LookupResult:
         lease=None if match else reply["lease"],
         threshold=reply["threshold"],
         candidates=tuple(
-            Candidate(_reason(c), c["entry_id"], c["query"], c["similarity"], c["confidence"])
+            Candidate(
+                _reason(c),
+                c["entry_id"],
+                c["query"],
+                c["similarity"],
+                c["confidence"],
+                c.get("relation"),
+            )
             for c in reply["candidates"]
         ),
     )

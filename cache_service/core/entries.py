@@ -26,6 +26,8 @@ class Entry:
     """Little-endian float32 of unit length. None for a question that matches exactly only."""
     explicit_ttl: bool | None = None
     """Whether a caller or a rule chose its lifetime. None for an entry of ledger format 1."""
+    wording_of: str | None = None
+    """For a further wording, the key of the question whose answer it gets. It holds none itself."""
 
     @property
     def variant(self) -> str:

@@ -8,12 +8,21 @@ from cache_service.core.text import normalise
 MAX_REVIEWS = 10_000
 """The newest review items kept for each tenant."""
 
+MAX_OBJECTIONS = 32
+"""The newest reports on one stored question that also stop their rewordings."""
+
 REVIEW_LIFETIME = 30 * 86_400
 
 
 def pair_of(a: str, b: str) -> str:
     """The identity of two questions, whichever of them was stored."""
     return digest(sorted((normalise(a), normalise(b))))
+
+
+def marks_against(audience: Audience, a: str, b: str) -> tuple[str, str]:
+    """What a report that blocks this pair is filed under: for the tenant, and for one scope."""
+    pair = pair_of(a, b)
+    return pair, digest(pair, audience.scope)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +34,15 @@ class Feedback:
     query: str
     correct: bool
     created: float
+    local: bool = False
+    """From a key that is limited to scopes. Other verdicts hold for the whole tenant."""
+
+    @property
+    def mark(self) -> str:
+        return marks_against(self.audience, self.stored_query, self.query)[self.local]
+
+    def covers(self, audience: Audience) -> bool:
+        return not self.local or audience.scope == self.audience.scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +57,7 @@ class Review:
     confidence: float
     served: bool
     created: float
+
+    @property
+    def mark(self) -> str:
+        return pair_of(self.stored_query, self.query)

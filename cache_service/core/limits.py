@@ -12,6 +12,7 @@ MAX_QUERY_CHARS = 100_000
 MAX_NAME_CHARS = 1_024
 MAX_SCOPES = 256
 MAX_DOCUMENTS = 1_000
+MAX_WORDINGS = 256
 MAX_DEPTH = 64
 MAX_MARKS = 30
 MAX_TTL = 365 * 86_400
@@ -37,11 +38,17 @@ def check_name(field: str, text: str, limit: int = MAX_NAME_CHARS) -> None:
     check_text(field, text)
 
 
-def check_query(query: str) -> None:
-    check_name("query", query, MAX_QUERY_CHARS)
+def check_query(query: str, field: str = "query") -> None:
+    check_name(field, query, MAX_QUERY_CHARS)
     # Unicode normalisation takes time quadratic in the length of such a run.
     if not query.isascii() and _MANY_MARKS.search(query):
-        raise InvalidInputError("query", f"has more than {MAX_MARKS} combining marks in a row")
+        raise InvalidInputError(field, f"has more than {MAX_MARKS} combining marks in a row")
+
+
+def check_wordings(wordings: Collection[str]) -> None:
+    check_names("wordings", wordings, MAX_WORDINGS)
+    for wording in wordings:
+        check_query(wording, "wordings")
 
 
 def check_names(field: str, names: Collection[str], limit: int) -> None:

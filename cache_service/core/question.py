@@ -71,3 +71,9 @@ def key_of(question: Question, language: str, *, proxied: bool = False) -> Key:
     if proxied:
         partition, exact = digest("proxy", partition), digest("proxy", exact)
     return Key(Audience(question.tenant, scope, question.user, language), partition, exact)
+
+
+def wording_key(beside: Key, query: str) -> Key:
+    """Never the key of a question with an answer of its own, so neither replaces the other."""
+    question = digest("wording", beside.partition, normalise(query))
+    return Key(beside.audience, beside.partition, question)

@@ -2,19 +2,20 @@
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from cache_service.core import limits
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.policy import TenantRules
 from cache_service.core.prompt import Prompt
-from cache_service.core.question import Key, Question
+from cache_service.core.question import Key, Question, wording_key
 from cache_service.core.rules import Ruling
 
 MatchMode = Literal["semantic", "exact"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CacheRequest:
     """A question with its key, its tenant's rules, and the caller's options."""
 
@@ -42,6 +43,11 @@ class CacheRequest:
     @property
     def tenant(self) -> str:
         return self.key.audience.tenant
+
+    @cached_property
+    def exact_keys(self) -> tuple[str, str]:
+        """Where its own entry would be, and where it would be as another entry's wording."""
+        return self.key.question, wording_key(self.key, self.question.query).question
 
     @property
     def explicit_ttl(self) -> float | None:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from cache_service.core.reasons import Reason
 
+Relation = Literal["witness", "rival"]
+
 
 @dataclass(frozen=True, slots=True)
 class Match:
@@ -27,6 +29,8 @@ class Candidate:
     """None, like `entry_id`, where the caller's documents do not entitle it to the entry."""
     similarity: float | None
     confidence: float | None = None
+    relation: Relation | None = None
+    """Whether its answer agrees with that of the hit, or else of the first candidate weighed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

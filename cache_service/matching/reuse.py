@@ -32,6 +32,8 @@ class Reuse:
 
     async def works_on_wording(self, key: Key, system: str) -> bool:
         """Whether a system prompt has the message translated, proofread, rated or the like."""
+        if not system:
+            return False
         if (found := self._partitions.get(key.partition)) is None:
             found = self._partitions[key.partition] = await self._is("system", key.audience, system)
         return found

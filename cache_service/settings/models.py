@@ -22,5 +22,5 @@ class ModelSettings(Section):
     threads: PositiveInt | None = None
     deadline: PositiveFloat = 5.0
     queue: PositiveInt = 128
-    candidates: int = Field(8, ge=8, le=100)
+    candidates: int = Field(12, ge=8, le=100)
     judged: int = Field(3, ge=1, le=100)

@@ -139,7 +139,13 @@ class FeedbackStore(Protocol):
     """Callers' verdicts on matches."""
 
     async def add_feedback(self, feedback: Feedback) -> None:
-        """Keep one row for each pair and audience. Once wrong, a pair stays wrong."""
+        """Keep one row for each mark and audience. Once wrong, a pair stays wrong."""
+
+    async def drop_feedback(self, items: Collection[Feedback]) -> None:
+        """Erase the rows that have the mark and audience of any of these."""
+
+    async def objections(self, tenant: str, stored: Collection[str]) -> Sequence[Feedback]:
+        """The newest verdicts of "wrong" on each of these stored questions."""
 
     async def feedback(self, tenant: str) -> Sequence[Feedback]:
         """Oldest first."""

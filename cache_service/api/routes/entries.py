@@ -15,6 +15,7 @@ from cache_service.api.routes.schemas import (
     StoreReply,
 )
 from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.core.entries import Entry
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
 
@@ -59,6 +60,7 @@ async def store(request: Request) -> StoreReply:
         ttl=body.ttl,
         lease=body.lease,
         collections=body.collections or (),
+        wordings=body.wordings or (),
     )
     return StoreReply(stored=result.stored, reason=result.reason, entry_id=result.entry_id)
 
@@ -67,12 +69,13 @@ def no_such_entry() -> HTTPException:
     return HTTPException(404, "entry_id: there is no such entry; it may have expired.")
 
 
-async def require_entry(request: Request, caller: Caller, entry_id: str) -> None:
+async def require_entry(request: Request, caller: Caller, entry_id: str) -> Entry:
     """An entry of another tenant or scope looks exactly like one that does not exist."""
     check_text("entry_id", entry_id)
     entry = await service_of(request).ledger.get(caller.tenant, entry_id)
     if entry is None or not caller.may_use(entry.key.audience.scope):
         raise no_such_entry()
+    return entry
 
 
 @router.delete("/entries/{entry_id}", status_code=204, responses=documented(404))

@@ -7,12 +7,16 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from cache_service.api.auth import Caller
 from cache_service.api.body import described
 from cache_service.api.problems import documented
-from cache_service.api.routes.entries import no_such_entry, require_entry
-from cache_service.api.routes.schemas import FeedbackBody, example
+from cache_service.api.routes.entries import require_entry
+from cache_service.api.routes.schemas import FeedbackBody, WithdrawalBody, example
 from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.cache.teaching import give_verdict, withdraw_verdict
+from cache_service.core.entries import Entry
 from cache_service.core.feedback import Feedback, Review
+from cache_service.core.limits import check_query
 
 router = APIRouter(prefix="/v1", tags=["Feedback"], responses=documented(401, 403, 503))
 
@@ -30,15 +34,36 @@ class FeedbackReply(BaseModel):
     "/feedback", responses=documented(400, 404, 413, 422), openapi_extra=described(FeedbackBody)
 )
 async def give_feedback(request: Request) -> FeedbackReply:
-    """Say whether a hit was right. A pair reported wrong is never served again."""
+    """Say whether an entry answers a question. Right teaches the match, and wrong blocks it."""
     caller = caller_of(request, "store")
     body = await body_of(request, FeedbackBody)
-    await require_entry(request, caller, body.entry_id)
-    if not await service_of(request).cache.feedback(
-        body.entry_id, body.query, correct=body.correct, tenant=caller.tenant
-    ):
-        raise no_such_entry()
+    entry = await require_entry(request, caller, body.entry_id)
+    verdict = _verdict(request, caller, entry, body.query, correct=body.correct)
+    await give_verdict(service_of(request), verdict, entry, final="admin" in caller.roles)
     return FeedbackReply(recorded=True)
+
+
+@router.post(
+    "/feedback/withdraw",
+    status_code=204,
+    responses=documented(400, 404, 413, 422),
+    openapi_extra=described(WithdrawalBody),
+)
+async def withdraw_feedback(request: Request) -> None:
+    """Forget the verdict on a pair, and any wording that it taught."""
+    caller = caller_of(request, "admin")
+    body = await body_of(request, WithdrawalBody)
+    entry = await require_entry(request, caller, body.entry_id)
+    verdict = _verdict(request, caller, entry, body.query, correct=False)
+    await withdraw_verdict(service_of(request), verdict, entry)
+
+
+def _verdict(
+    request: Request, caller: Caller, entry: Entry, query: str, *, correct: bool
+) -> Feedback:
+    check_query(query)
+    now, local = service_of(request).clock(), caller.scopes is not None
+    return Feedback(entry.key.audience, entry.query, query, correct, now, local)
 
 
 def _pair(item: Feedback | Review) -> dict[str, object]:

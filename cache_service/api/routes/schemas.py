@@ -80,6 +80,7 @@ class StoreBody(QuestionBody):
     ttl: float | None = Field(None, description="Seconds from now")
     lease: str | None = Field(None, description="From the lookup that missed")
     collections: Names | None = Field(None, description="Collections that the answer depends on")
+    wordings: Names | None = Field(None, description="Further questions that this answer serves")
 
 
 class LookupReply(BaseModel):
@@ -172,8 +173,17 @@ class FeedbackBody(Body):
     )
 
     entry_id: str
-    query: str = Field(description="The question that the entry was served for")
+    query: str = Field(description="The question that it was served for, or should have been")
     correct: bool
+
+
+class WithdrawalBody(Body):
+    model_config = example(
+        entry_id="5f0c1c0e8a6b4f6f9d1f3b7a2c4e6d80", query="What is the deadline for exchanges?"
+    )
+
+    entry_id: str
+    query: str
 
 
 class PurgeBody(Body):

@@ -276,13 +276,32 @@ end
 
 local feedback, reviews, review_times = base .. 'feedback', base .. 'reviews', base .. 'review_times'
 
-function ops.add_feedback(name, pair, wrong, record)
+-- The names of a stored question's newest reports.
+local function objections(stored) return base .. 'objections:' .. redis.sha1hex(stored) end
+
+function ops.objections(...)
+  local found = {}
+  for _, stored in ipairs({ ... }) do
+    for _, name in ipairs(call('ZRANGE', objections(stored), 0, -1)) do
+      local row = call('HGET', feedback, name)
+      if row then found[#found + 1] = row:match(' (.*)') end
+    end
+  end
+  return found
+end
+
+function ops.add_feedback(name, pair, wrong, record, most)
   even_if_full()
   local old = call('HGET', feedback, name)
   local number = old and old:match('%d+') or call('HINCRBY', head, 'number', 1)
   local marked = old and cjson.decode(old:match(' (.*)'))[4] == false and field('w:' .. pair)
   if wrong == '1' and not marked then call('HINCRBY', head, 'w:' .. pair, 1) end
   if wrong == '1' or not old then call('HSET', feedback, name, number .. ' ' .. record) end
+  if wrong == '1' then
+    local names = objections(cjson.decode(record)[2])
+    call('ZADD', names, number, name)
+    call('ZREMRANGEBYRANK', names, 0, -most - 1)
+  end
 end
 
 function ops.erase_feedback(...)
@@ -290,6 +309,7 @@ function ops.erase_feedback(...)
     local old, mark = call('HGET', feedback, name), 'w:' .. name:match('%x+')
     call('HDEL', feedback, name)
     local wrong = old and cjson.decode(old:match(' (.*)'))[4] == false
+    if wrong then call('ZREM', objections(cjson.decode(old:match(' (.*)'))[2]), name) end
     if wrong and call('HINCRBY', head, mark, -1) <= 0 then call('HDEL', head, mark) end
   end
 end

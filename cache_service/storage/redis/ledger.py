@@ -13,7 +13,13 @@ from typing import Any, TypeVar
 from cache_service.core.documents import States
 from cache_service.core.entries import MAX_VARIANTS, Entry, Snapshot
 from cache_service.core.errors import UnavailableError
-from cache_service.core.feedback import MAX_REVIEWS, REVIEW_LIFETIME, Feedback, Review, pair_of
+from cache_service.core.feedback import (
+    MAX_OBJECTIONS,
+    MAX_REVIEWS,
+    REVIEW_LIFETIME,
+    Feedback,
+    Review,
+)
 from cache_service.core.lease import LEASE_LIFETIME
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
@@ -172,10 +178,19 @@ class RedisLedger:
             feedback.audience.tenant,
             "add_feedback",
             records.name_of(feedback),
-            pair_of(feedback.stored_query, feedback.query),
+            feedback.mark,
             int(not feedback.correct),
             encode(astuple(feedback)),
+            MAX_OBJECTIONS,
         )
+
+    async def drop_feedback(self, items: Collection[Feedback]) -> None:
+        for item in items:
+            name = records.name_of(item)
+            await self._link.call_durably(item.audience.tenant, "erase_feedback", name)
+
+    async def objections(self, tenant: str, stored: Collection[str]) -> Sequence[Feedback]:
+        return list(map(records.feedback_from, await self._call(tenant, "objections", *stored)))
 
     async def feedback(self, tenant: str) -> Sequence[Feedback]:
         return await self._listed(tenant, "feedback", records.feedback_from)

@@ -6,7 +6,7 @@ from dataclasses import astuple
 
 from cache_service.core.documents import Citation, DocumentState
 from cache_service.core.entries import Entry
-from cache_service.core.feedback import Feedback, Review, pair_of
+from cache_service.core.feedback import Feedback, Review
 from cache_service.core.purge import Purge
 from cache_service.core.question import Audience, Key, digest
 from cache_service.storage.ports import Lost, Point
@@ -57,9 +57,10 @@ def row_of(entry: Entry) -> str:
 
 def fields_of(entry: Entry) -> list[str | bytes]:
     meta = (astuple(entry.key.audience), entry.query, entry.epoch, entry.created, entry.expires)
+    since_format_2 = {"explicit_ttl": entry.explicit_ttl, "wording_of": entry.wording_of}
     return [
         *("key", f"{entry.key.question} {entry.key.partition}"),
-        *("meta", encode([*meta, {"explicit_ttl": entry.explicit_ttl}])),
+        *("meta", encode([*meta, since_format_2])),
         *("cites", encode([astuple(citation) for citation in entry.citations])),
         *("embedder", entry.embedder),
         *("vector", entry.vector or b""),
@@ -102,7 +103,7 @@ def state_from(record: bytes) -> DocumentState:
 
 
 def name_of(item: Feedback | Review) -> str:
-    return f"{pair_of(item.stored_query, item.query)}:{digest(astuple(item.audience))}"
+    return f"{item.mark}:{digest(astuple(item.audience))}"
 
 
 def feedback_from(record: bytes) -> Feedback:

@@ -13,7 +13,14 @@ from cachetools import TLRUCache
 
 from cache_service.core.documents import Citation, DocumentState, States
 from cache_service.core.entries import MAX_VARIANTS, Entry, Snapshot
-from cache_service.core.feedback import MAX_REVIEWS, REVIEW_LIFETIME, Feedback, Review, pair_of
+from cache_service.core.feedback import (
+    MAX_OBJECTIONS,
+    MAX_REVIEWS,
+    REVIEW_LIFETIME,
+    Feedback,
+    Review,
+    pair_of,
+)
 from cache_service.core.lease import LEASE_LIFETIME
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
@@ -178,14 +185,23 @@ class SqliteLedger:
     async def add_feedback(self, feedback: Feedback) -> None:
         sql = """INSERT INTO feedback VALUES (?, ?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT DO UPDATE SET correct = min(correct, excluded.correct)"""
-        row = (*_pair_columns(feedback), *astuple(feedback)[1:])
+        row = (*_pair_columns(feedback), *astuple(feedback)[1:-1])
         await self._db.write(lambda db: db.execute(sql, row), sync=True)
 
+    async def drop_feedback(self, items: Collection[Feedback]) -> None:
+        sql = "DELETE FROM feedback WHERE tenant = ? AND pair = ? AND audience = ?"
+        rows = [_pair_columns(item)[:3] for item in items]
+        await self._db.write(lambda db: db.executemany(sql, rows), sync=True)
+
+    async def objections(self, tenant: str, stored: Collection[str]) -> Sequence[Feedback]:
+        sql = """SELECT * FROM feedback WHERE tenant = ? AND stored_query = ? AND NOT correct
+                 ORDER BY rowid DESC LIMIT ?"""
+        rows = (row for text in stored for row in self._select(sql, tenant, text, MAX_OBJECTIONS))
+        return list(map(_feedback, rows))
+
     async def feedback(self, tenant: str) -> Sequence[Feedback]:
-        return [
-            Feedback(_audience(r), r["stored_query"], r["query"], bool(r["correct"]), r["created"])
-            for r in self._select("SELECT * FROM feedback WHERE tenant = ? ORDER BY rowid", tenant)
-        ]
+        sql = "SELECT * FROM feedback WHERE tenant = ? ORDER BY rowid"
+        return list(map(_feedback, self._select(sql, tenant)))
 
     async def add_review(self, review: Review, seen: Snapshot) -> None:
         def job(db: Connection) -> None:
@@ -442,6 +458,7 @@ def _insert_entry(db: Connection, entry: Entry, waiting: bool) -> int | None:
         "embedder": entry.embedder,
         "vector": entry.vector,
         "waiting": waiting,
+        "wording_of": entry.wording_of,
         "explicit_ttl": entry.explicit_ttl,
         "query": entry.query,
         "answer": entry.answer,
@@ -505,10 +522,16 @@ def _forget_old_records(db: Connection, now: float) -> None:
     )
 
 
+def _feedback(row: Row) -> Feedback:
+    pair = row["stored_query"], row["query"]
+    local = row["pair"] != pair_of(*pair)
+    return Feedback(_audience(row), *pair, bool(row["correct"]), row["created"], local)
+
+
 def _pair_columns(item: Feedback | Review) -> tuple[str, str, str, str]:
     return (
         item.audience.tenant,
-        pair_of(item.stored_query, item.query),
+        item.mark,
         _list(astuple(item.audience)),
         _list(tags_of(item.audience)),
     )
@@ -539,6 +562,7 @@ def _entry(row: Row) -> Entry:
         expires=row["expires"],
         embedder=row["embedder"],
         vector=row["vector"],
+        wording_of=row["wording_of"],
         explicit_ttl=None if row["explicit_ttl"] is None else bool(row["explicit_ttl"]),
     )
 

@@ -1,0 +1,59 @@
+"""What a verdict on a match changes."""
+
+from dataclasses import replace
+
+from cache_service.cache import lookup, store
+from cache_service.cache.keys import request_beside
+from cache_service.cache.parts import Parts
+from cache_service.core.entries import Entry
+from cache_service.core.feedback import Feedback, marks_against
+from cache_service.core.question import wording_key
+from cache_service.core.text import normalise
+
+
+async def give_verdict(
+    parts: Parts, verdict: Feedback, entry: Entry | None, *, final: bool = False
+) -> None:
+    """`entry` is the one judged, unless it is gone. A `final` verdict replaces an earlier one."""
+    tenant = verdict.audience.tenant
+    if normalise(verdict.query) == normalise(verdict.stored_query):
+        if entry and not verdict.correct:
+            # Wrong for its own question: the fault is in the answer, and not in the match.
+            await parts.ledger.delete(tenant, entry.id)
+            await parts.update_index()
+        return
+    if final and verdict.correct:
+        await parts.ledger.drop_feedback(_within_reach(verdict))
+    await parts.ledger.add_feedback(verdict)
+    if entry is not None:
+        await (_teach if verdict.correct else _unteach)(parts, entry, verdict.query)
+
+
+async def withdraw_verdict(parts: Parts, verdict: Feedback, entry: Entry | None) -> None:
+    """Forget a verdict on this pair, right or wrong, and any wording that it taught."""
+    await parts.ledger.drop_feedback(_within_reach(verdict))
+    if entry is not None:
+        await _unteach(parts, entry, verdict.query)
+
+
+def _within_reach(verdict: Feedback) -> list[Feedback]:
+    """A key that is limited to scopes cannot lift a verdict that holds for the whole tenant."""
+    return [replace(verdict, local=local) for local in {True, verdict.local}]
+
+
+async def _teach(parts: Parts, entry: Entry, query: str) -> None:
+    """A question that would hit anyway is not made a wording, so meaning cannot drift."""
+    request = request_beside(parts, entry, query)
+    found = lookup.result_of(parts, request, await lookup.find(parts, request))
+    marks = marks_against(entry.key.audience, entry.query, query)
+    blocked = (await parts.ledger.read(request.tenant, pairs=marks)).reported
+    if found.entry_id != entry.id and not blocked:
+        await store.add_wordings(parts, entry, [query])
+
+
+async def _unteach(parts: Parts, entry: Entry, query: str) -> None:
+    tenant, key = entry.key.audience.tenant, wording_key(entry.key, query)
+    for wording in (await parts.ledger.read(tenant, questions=[key.question])).entries:
+        if wording.wording_of == entry.key.question:
+            await parts.ledger.delete(tenant, wording.id)
+            await parts.update_index()

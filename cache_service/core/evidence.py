@@ -1,0 +1,63 @@
+"""How the judge's verdicts and a candidate's witnesses become one confidence.
+
+A witness is a neighbour whose answer says the same as the candidate's, and a rival is one whose
+answer differs. With no witness, the confidence is the judge's own.
+"""
+
+import math
+from collections.abc import Sequence
+
+_MAX_RIVALS = 5
+_RIVAL_RATIO, _RIVAL_GAP = 3, 0.15
+_VOTE_SPREAD = 0.05
+_VERDICT_SPREAD = 0.1
+"""A neighbour that is this much less near counts for about a third as much."""
+_QUORUM = 3
+_BONUS = 1.5
+"""The most that witnesses add to the judge's log-odds. Chosen on the calibration topics."""
+_SETTLED = 2.0
+"""This far from the threshold, in log-odds, no further witness is judged."""
+
+
+def rival_floor(cosine: float) -> float:
+    """Neighbours above this are about as near as a candidate with that cosine."""
+    return max(1 - _RIVAL_RATIO * (1 - cosine), cosine - _RIVAL_GAP)
+
+
+def is_crowded(rivals: int, support: float) -> bool:
+    """A threshold bounds the judge's errors on one pair, and many rivals are many chances."""
+    return rivals > _MAX_RIVALS and not support
+
+
+def support(candidate: float, witnesses: Sequence[float], rivals: Sequence[float]) -> float:
+    """From 0 to 1, given each neighbour's nearness. It is 0 unless the answer has most votes."""
+    own, others = (
+        sum(_weight(near, _VOTE_SPREAD) for near in side)
+        for side in ([candidate, *witnesses], rivals)
+    )
+    return max(0.0, (own - others) / (own + others)) * min(1.0, len(witnesses) / _QUORUM)
+
+
+def confidence(verdicts: Sequence[tuple[float, float]], support: float) -> float:
+    """`verdicts` has the nearness and the judge's confidence for the candidate and some witnesses.
+
+    They are averaged, since the best of several would give a trap several chances.
+    """
+    if len(verdicts) == 1 and not support:
+        return verdicts[0][1]
+    weighted = [(_weight(near, _VERDICT_SPREAD), _log_odds(judged)) for near, judged in verdicts]
+    mean = sum(weight * odds for weight, odds in weighted) / sum(weight for weight, _ in weighted)
+    return 1 / (1 + math.exp(-mean - _BONUS * support))
+
+
+def is_settled(confidence: float, threshold: float) -> bool:
+    return abs(_log_odds(confidence) - _log_odds(threshold)) >= _SETTLED
+
+
+def _weight(nearness: float, spread: float) -> float:
+    return math.exp(nearness / spread)
+
+
+def _log_odds(probability: float) -> float:
+    clipped = min(max(probability, 1e-7), 1 - 1e-7)
+    return math.log(clipped / (1 - clipped))
