@@ -1,7 +1,8 @@
 """What is particular to Redis: the ways in which it loses data, or fails to answer."""
 
 import asyncio
-from contextlib import AsyncExitStack
+import hashlib
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
@@ -9,6 +10,7 @@ from cache_service import Purge, SetupError, UnavailableError
 from cache_service.core.documents import DocumentState
 from cache_service.core.feedback import Feedback, pair_of
 from cache_service.core.policy import TenantRules
+from cache_service.storage.redis import link
 from tests.storage.samples import NOW, holds, put
 from tests.storage.servers import (
     TENANTS,
@@ -100,6 +102,51 @@ async def test_a_restart_keeps_versions_and_keeps_entries_only_if_told(server, c
     await eventually(lambda: works(ledger))
     assert await holds(ledger, entry) == lossless
     assert (await ledger.read("acme", documents=["d"])).states["d"].version == "2"
+
+
+@pytest.fixture
+def no_info_in_scripts(monkeypatch):
+    """As on Redis Cloud. In place of INFO, the script gets a command that any Redis refuses it."""
+    script = link._SCRIPT.replace(b"'INFO',", b"'CLIENT', 'LIST', 'TYPE',")
+    assert script != link._SCRIPT
+    monkeypatch.setattr(link, "_SCRIPT", script)
+    monkeypatch.setattr(link, "_SHA", hashlib.sha1(script, usedforsecurity=False).hexdigest())
+
+
+@pytest.mark.usefixtures("no_info_in_scripts")
+async def test_where_scripts_may_not_call_info_a_restart_is_still_noticed(
+    server, cluster_url, connect
+):
+    assert await revise(connect(cluster_url), "2")
+    ledger = connect(server.url)
+    entry = await put(ledger, user="ann")
+    assert await holds(connect(server.url), entry)
+    server.admin.save()
+    await ledger.purge("acme", Purge(user="ann"), NOW)
+    server.kill()
+    server.start()
+    assert server.admin.exists(f"test:{{t:acme}}:e:{entry.id}")
+    for _ in range(3):
+        with suppress(UnavailableError):
+            assert not await holds(ledger, entry)
+    assert not await holds(ledger, entry)
+    assert await holds(ledger, await put(ledger))
+
+
+async def test_a_refusal_by_the_acl_names_its_cause(server, connect):
+    server.admin.execute_command("ACL", "SETUSER", "default", "-info")
+    with pytest.raises(UnavailableError, match=r"refused INFO.*permissions.*redis_lossless"):
+        await connect(server.url).read("acme")
+    ledger = connect(server.url, lossless=True)
+    assert await holds(ledger, await put(ledger))
+    server.admin.execute_command("ACL", "SETUSER", "default", "-touch")
+    with pytest.raises(UnavailableError, match=r"(can't run this command.*|'touch' command)$"):
+        await ledger.read("acme")
+
+
+def test_an_error_loses_only_its_place_in_the_script():
+    cause = "ACL failure in script: User u has no permissions to run the 'touch' command"
+    assert link._PLACE_IN_SCRIPT.sub("", f"{cause} script: {'a' * 40}, on @user_script:4.") == cause
 
 
 async def test_a_failover_to_a_lagging_replica_revives_nothing(server, connect, tmp_path):

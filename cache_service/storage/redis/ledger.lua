@@ -23,7 +23,7 @@ local head, rows, labels, used, expiry = unpack(KEYS)
 local base = head:sub(1, -#'head' - 1)
 local feed, unswept, hits = base .. 'feed', base .. 'unswept', base .. 'hits'
 local lost, lost_hits, lost_times = base .. 'lost', base .. 'lost_hits', base .. 'lost_times'
-local op, nonce, lossless = ARGV[1], ARGV[2], ARGV[3] == '1'
+local op, nonce, lossless, run_id = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4]
 local ops, plain_ops, work = {}, {}, 0
 
 local function field(name) return call('HGET', head, name) end
@@ -36,10 +36,18 @@ local function publish(value) call('XADD', feed, 'MAXLEN', '~', FEED_LENGTH, '*'
 -- News that an answer is out of date must get through.
 local function even_if_full() call('HDEL', head, '') end
 
+-- Redis Cloud and Redis Software refuse INFO in a script. There the caller asks, and passes it in.
+local function server_id(known)
+  if run_id ~= '' then return run_id end
+  local info = redis.pcall('INFO', 'server')
+  local found = type(info) == 'string' and info:match('run_id:(%x+)')
+  return found or (lossless and (known or '')) or error({ err = 'ERR the script needs the run_id' })
+end
+
 -- Another server process may hold an older copy (after a restart or a failover), and cannot say.
 local function open()
-  local server = call('INFO', 'server'):match('run_id:(%x+)')
   local format, known = unpack(call('HMGET', head, 'format', 'server'))
+  local server = server_id(known)
   if format and tonumber(format) > FORMAT then
     error({ err = 'ERR the ledger has format ' .. format .. '; upgrade cache-service' })
   end
@@ -540,4 +548,4 @@ function plain_ops.exchange(name, time, text)
 end
 
 if not plain_ops[op] then open() end
-return (plain_ops[op] or ops[op])(unpack(ARGV, 4))
+return (plain_ops[op] or ops[op])(unpack(ARGV, 5))

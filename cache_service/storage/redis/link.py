@@ -2,8 +2,9 @@
 
 import asyncio
 import hashlib
+import re
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ _SCRIPT = Path(__file__).with_name("ledger.lua").read_bytes()
 _SHA = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 _KEYS = ("head", "rows", "labels", "used", "expiry")
 _CONNECTIONS = 64
+_NEEDS_RUN_ID = "the script needs the run_id"
+_PLACE_IN_SCRIPT = re.compile(r" script: [0-9a-f]{40}.*", re.DOTALL)
 
 Argument = str | bytes | int | float
 
@@ -72,32 +75,40 @@ class RedisLink:
         self._slots = asyncio.Semaphore(_CONNECTIONS)
         self._silent: set[str] = set()
         self._probing: set[str] = set()
+        self._run_ids: dict[str, str] = {}
+        """Of each tenant's server, where the script may not ask for it."""
 
     def key(self, tenant: str, name: str) -> str:
         return f"{self._namespace}:{{t:{tenant}}}:{name}"
 
-    def _arguments(self, tenant: str, op: str, args: tuple[Argument, ...]) -> list[Argument]:
+    def _arguments(
+        self, tenant: str, op: str, run_id: str, args: tuple[Argument, ...]
+    ) -> list[Argument]:
         keys = [self.key(tenant, name) for name in _KEYS]
         # The script has no secret randomness of its own, so every call brings a possible epoch.
-        return [len(keys), *keys, op, secrets.token_hex(16), self._lossless, *args]
+        return [len(keys), *keys, op, secrets.token_hex(16), self._lossless, run_id, *args]
 
     async def call(self, tenant: str, op: str, *args: Argument) -> Any:
-        arguments = self._arguments(tenant, op, args)
-        async with self._reaching(tenant) as client:
+        async def send(client: Any, run_id: str) -> Any:
+            arguments = self._arguments(tenant, op, run_id, args)
             try:
                 return await client.evalsha(_SHA, *arguments)
             except exceptions.NoScriptError:
                 return await client.eval(_SCRIPT, *arguments)
 
+        return await self._run(tenant, send)
+
     async def call_durably(self, tenant: str, op: str, *args: Argument) -> Any:
         """Like `call`, but it fails unless enough Redis replicas confirm the write."""
         if not self._wait_replicas:
             return await self.call(tenant, op, *args)
-        async with self._reaching(tenant) as client:
+
+        async def send(client: Any, run_id: str) -> Any:
             # WAIT covers the writes of its own connection, and a pipeline keeps to one.
             route = await self._route(client, tenant)
             pipeline = client.pipeline(transaction=False)
-            pipeline.execute_command("EVAL", _SCRIPT, *self._arguments(tenant, op, args), **route)
+            arguments = self._arguments(tenant, op, run_id, args)
+            pipeline.execute_command("EVAL", _SCRIPT, *arguments, **route)
             patience = max(1, int(self._timeout * 500))
             pipeline.execute_command("WAIT", self._wait_replicas, patience, **route)
             result, confirmed = await pipeline.execute(raise_on_error=False)
@@ -109,6 +120,37 @@ class RedisLink:
                     "ledger", f"{confirmed} of {self._wait_replicas} Redis replicas confirmed it"
                 )
             return result
+
+        return await self._run(tenant, send)
+
+    async def _run(self, tenant: str, send: Callable[[Any, str], Awaitable[Any]]) -> Any:
+        """The script must know which process runs it. Where it may not ask, this asks for it."""
+        async with self._reaching(tenant) as client:
+            if tenant not in self._run_ids:
+                try:
+                    return await send(client, "")
+                except exceptions.ResponseError as error:
+                    # The script stopped before its first write, so it can be sent again.
+                    if _NEEDS_RUN_ID not in str(error):
+                        raise
+                self._run_ids[tenant] = await self._run_id(client, tenant)
+            assumed = self._run_ids[tenant]
+            result = await send(client, assumed)
+            # Asked afterwards, since a proxy keeps the connection open through a failover.
+            actual = self._run_ids[tenant] = await self._run_id(client, tenant)
+            if actual != assumed:
+                raise UnavailableError("ledger", "Redis has restarted or failed over")
+            return result
+
+    async def _run_id(self, client: Any, tenant: str) -> str:
+        remedy = "it shows restarts, so allow INFO, or set storage.redis_lossless if that is true"
+        try:
+            info = await client.info("server", **await self._route(client, tenant))
+        except exceptions.ResponseError as error:
+            raise UnavailableError("ledger", f"Redis refused INFO ({error}); {remedy}") from error
+        if "run_id" not in info:
+            raise UnavailableError("ledger", f"Redis gave no run_id; {remedy}")
+        return str(info["run_id"])
 
     @asynccontextmanager
     async def windows(self, tenant: str) -> AsyncIterator[Windows]:
@@ -151,7 +193,7 @@ class RedisLink:
                 # The primary was demoted. New connections go to wherever its name now leads.
                 with suppress(exceptions.RedisError):
                     await self._single.connection_pool.disconnect(inuse_connections=False)
-            cause = str(error).partition(" script: ")[0].rstrip(".")
+            cause = _PLACE_IN_SCRIPT.sub("", str(error)).rstrip(".")
             raise UnavailableError("ledger", f"Redis: {cause}") from error
         finally:
             if probe:
