@@ -10,7 +10,16 @@ from cache_service.cache.parts import Parts
 from cache_service.cache.store import store
 from cache_service.cache.teaching import give_verdict
 from cache_service.core import limits
-from cache_service.core.documents import EVERY_DOCUMENT, Change, Revision, States, announce, touch
+from cache_service.core.documents import (
+    EVERY_DOCUMENT,
+    Change,
+    Revision,
+    States,
+    Step,
+    advance,
+    announce,
+    touch,
+)
 from cache_service.core.feedback import Feedback
 from cache_service.core.purge import Purge
 from cache_service.core.question import DEFAULT_TENANT, Question
@@ -69,9 +78,17 @@ class Cache:
         *,
         tenant: str = DEFAULT_TENANT,
         event_id: str | None = None,
+        step: Step | None = None,
     ) -> RevisionResult:
         """Kill the answers that cite these documents (None: any document), and pin no version."""
         names = {EVERY_DOCUMENT} if documents is None else set(documents)
+        if step is not None:
+            return await self._change(
+                tenant,
+                {*names, step.source, EVERY_DOCUMENT},
+                event_id,
+                lambda states, clock: advance(step, names, states, clock=clock),
+            )
         return await self._change(
             tenant, names, event_id, lambda states, clock: touch(names, states, clock=clock)
         )

@@ -162,6 +162,24 @@ def announce(revision: Revision, states: States, *, clock: int, now: float) -> C
     return Change(Reason.APPLIED, written)
 
 
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Where an event stands in a source's history, such as a push to a branch."""
+
+    source: str
+    before: str
+    after: str
+
+
+def advance(step: Step, documents: Iterable[str], states: States, *, clock: int) -> Change:
+    """Like `touch`. If an earlier step never arrived, any document may have changed in it."""
+    last = states.get(step.source, UNKNOWN).version
+    missed = last is not None and last != step.before
+    change = touch([EVERY_DOCUMENT] if missed else documents, states, clock=clock)
+    position = DocumentState(version=step.after, is_collection=True)
+    return Change(change.reason, {**change.states, step.source: position})
+
+
 def touch(documents: Iterable[str], states: States, *, clock: int) -> Change:
     """Raise the generations of documents whose new versions are not known."""
     written = {

@@ -121,3 +121,33 @@ async def test_a_push_pins_no_version_and_counts_once(acme, survives):
     assert (await post(acme, "store", query=STORED, answer=2, documents={PATH: "abc"}))["stored"]
     assert (await push(acme)).json()["reason"] == "duplicate"
     assert await survives()
+
+
+async def test_a_challenge_is_answered_and_is_not_an_event(connect, survives):
+    challenge = "0njH7N3kV5eXPB+/eh+eoA2Ahvz2JgNp0iC/BLOl6yM="
+    for request in ({"headers": {}}, signed("2")):
+        request["headers"]["webhook-challenge"] = challenge
+        response = await connect().post("/v1/webhooks/documents/acme", **request)
+        assert response.status_code == 204
+        proof = response.headers["webhook-challenge-response"]
+        Webhook(SECRET).verify_endpoint_verification_response(challenge, proof)
+    assert await survives()
+    assert (await connect().post("/v1/webhooks/documents/globex", **request)).status_code == 401
+
+
+async def test_a_push_that_never_arrived_is_noticed_at_the_next(acme, survives):
+    def step(before, after, **more):
+        return push(acme, delivery=after, before=before, after=after, commits=[ELSEWHERE], **more)
+
+    await step("a", "b")
+    await step("x", "y", repository={"full_name": "acme/other", "default_branch": "trunk"})
+    await step("b", "c")
+    assert (await step("a", "b")).json()["reason"] == "duplicate"
+    assert await survives()
+    await step("d", "e")
+    assert not await survives()
+    await post(acme, "store", query=STORED, answer=1, documents={PATH: "2"})
+    await step("e", "f")
+    assert await survives()
+    listed = (await acme.get("/v1/documents")).json()["documents"]
+    assert [document["id"] for document in listed] == ["README.md"]

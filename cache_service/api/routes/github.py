@@ -5,6 +5,8 @@ import hmac
 from pydantic import BaseModel
 
 from cache_service.api.routes.schemas import example
+from cache_service.core.documents import Step
+from cache_service.core.limits import check_name
 from cache_service.settings.tenants import GitHubSettings
 
 MAX_BODY_BYTES = 25 << 20
@@ -44,6 +46,8 @@ class Push(BaseModel):
 
     ref: str
     repository: Repository
+    before: str | None = None
+    after: str | None = None
     forced: bool = False
     created: bool = False
     deleted: bool = False
@@ -55,6 +59,15 @@ class Push(BaseModel):
             return False
         branch = wanted.branch or self.repository.default_branch
         return self.ref in [f"refs/heads/{b}" for b in ([branch] if branch else ["main", "master"])]
+
+    def step(self) -> Step | None:
+        """GitHub never sends a push again, so a lost one shows only as a gap before the next."""
+        if not (self.before and self.after):
+            return None
+        source = f"github:{self.repository.full_name.lower()}:{self.ref}"
+        check_name("ref", source)
+        check_name("after", self.after)
+        return Step(source, self.before, self.after)
 
     def changed_paths(self) -> set[str] | None:
         """None when the payload may not list them all."""

@@ -2,7 +2,7 @@
 
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException, Request, Response
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from cache_service.api.body import described, parse, read_body
@@ -44,10 +44,18 @@ async def revise(request: Request) -> RevisionReply:
     return _reply(await service_of(request).cache.revise(revision, tenant=caller.tenant))
 
 
-@router.post("/webhooks/documents/{tenant}", openapi_extra=described(RevisionBody))
-async def document_webhook(request: Request, tenant: str) -> RevisionReply:
+@router.post(
+    "/webhooks/documents/{tenant}",
+    response_model=RevisionReply,
+    openapi_extra=described(RevisionBody),
+)
+async def document_webhook(request: Request, tenant: str) -> RevisionReply | Response:
     """The same event, signed as Standard Webhooks with the tenant's `webhook_secret`."""
     service, secret = service_of(request), _secret(request, tenant)
+    if challenge := request.headers.get("webhook-challenge"):
+        # It need not be signed: the proof comes from a derived key, and can sign no event.
+        proof = Webhook(secret).endpoint_verification_response(challenge)
+        return Response(status_code=204, headers={"webhook-challenge-response": proof})
     body = await raw_body_of(request)
     try:
         Webhook(secret).verify(body, dict(request.headers), json_parse=False)
@@ -74,6 +82,7 @@ async def github_webhook(request: Request, tenant: str) -> RevisionReply:
         return _reply(RevisionResult(Reason.IGNORED))
     delivery = request.headers.get("x-github-delivery")
     event_id = f"github:{delivery}" if delivery else None
+    paths, step = push.changed_paths(), push.step()
     return _reply(
-        await service.cache.invalidate(push.changed_paths(), tenant=tenant, event_id=event_id)
+        await service.cache.invalidate(paths, tenant=tenant, event_id=event_id, step=step)
     )
