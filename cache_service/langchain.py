@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from cache_service.client import prompts
 from cache_service.client.calls import NOT_STORED, log
 from cache_service.client.clients import Client
+from cache_service.core import reasoning
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.lease import VOID_LEASE
 from cache_service.core.purge import Purge
@@ -50,12 +51,19 @@ class LangChainCache(BaseCache):
     """Give it to `set_llm_cache`, or to one model as `cache=`. See docs/integrations.md."""
 
     def __init__(
-        self, client: Client, *, scope: Collection[str] = (), ttl: float | None = None
+        self,
+        client: Client,
+        *,
+        scope: Collection[str] = (),
+        ttl: float | None = None,
+        model: str | None = None,
     ) -> None:
         if not isinstance(client, Client):
             raise TypeError("LangChainCache takes a Client, for asynchronous chains too")
         self._client = client
         self._ttl = ttl
+        self._model = model
+        self._warned = False
         self._usual = _Options(Question("?", scope=scope))
         self._options = ContextVar[_Options]("options")
         self._leases = LRUCache[tuple[int, str], tuple[str, list[str | None]]](_PENDING)
@@ -93,6 +101,16 @@ class LangChainCache(BaseCache):
 
     def _question(self, prompt: str, llm_string: str) -> Question | None:
         options = self._options.get(self._usual)
+        if self._model:
+            llm_string = f"{llm_string} {digest(self._model)}"
+        elif not prompts.names_its_model(llm_string):
+            if not self._warned:
+                self._warned = True
+                log.warning(
+                    "LangChain does not say which model this is, so its calls are not cached. "
+                    'Give it a cache of its own: cache=LangChainCache(client, model="NAME").'
+                )
+            return None
         if (parts := prompts.split(prompt, llm_string, options.query, None)) is None:
             return None
         # A chain may put the question to the model twice, say to rewrite and then to answer it.
@@ -111,8 +129,10 @@ class LangChainCache(BaseCache):
         if (question := self._question(prompt, llm_string)) is None:
             return None
         found = self._client.lookup(question)
-        if found.hit:
-            return [_generation(item) for item in found.answer]
+        if found.match is not None:
+            template = self._options.get(self._usual).template
+            same = found.match.query == question.query and not template
+            return [_generation(item if same else _less_reasoning(item)) for item in found.answer]
         # LangChain builds `llm_string` for each call and hands the same object to `update`, so
         # its identity tells two equal calls apart. Holding it keeps that identity from reuse.
         # A batch shares one `llm_string` and may repeat a prompt, so there can be several leases.
@@ -164,6 +184,22 @@ def _record(generation: Generation) -> dict[str, Any] | None:
             "response_metadata": {k: v for k, v in metadata.items() if k not in _OF_ONE_CALL},
         }
     return record
+
+
+def _less_reasoning(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Reasoning quotes its asker, and its signature holds only in that very conversation."""
+    info = record["generation_info"]
+    bare = {
+        "text": reasoning.strip_content(record["text"]),
+        "generation_info": info and reasoning.strip_fields(info),
+    }
+    if message := record.get("message"):
+        bare["message"] = {
+            "content": reasoning.strip_content(message["content"]),
+            "additional_kwargs": reasoning.strip_fields(message["additional_kwargs"]),
+            "response_metadata": reasoning.strip_fields(message["response_metadata"]),
+        }
+    return bare
 
 
 def _generation(record: Mapping[str, Any]) -> Generation:

@@ -11,12 +11,28 @@ Message = dict[str, Any]
 _OFFERS_TOOLS = re.compile(
     r"""['"](?:tools|functions|mcp_servers|web_search_options)['"][,:] (?!None|null|\[\]|\(\))"""
 )
+_ASKS_FOR_SEARCH = re.compile(
+    r"""['"]enable_search['"][,:] [Tt]rue|['"](?:search_parameters|data_sources)['"][,:] [\[{]"""
+    r"|ChatPerplexity|perplexitychat"
+)
+_NAMES_A_MODEL = re.compile(
+    r"\('(?:\w+_)?(?:model|deployment|engine|repo|endpoint)(?:_(?:name|id|path|uri|url))?', "
+    r"(?!None|'')"
+)
 _TOOL_FIELDS = ("tool_calls", "invalid_tool_calls", "function_call")
 _SPEAKERS = ("human", "user", "ai", "assistant", "system", "developer", "AIMessageChunk")
 _PLAIN_BLOCKS = ("text", "reasoning", "thinking", "redacted_thinking")
 _SHAPING = ("type", "role", "name", "content", "additional_kwargs")
 _ENDING_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _GOOD_ENDINGS = ("stop", "end_turn", "stop_sequence", "complete", "completed", "eos", "eos_token")
+
+
+def names_its_model(llm_string: str) -> bool:
+    """Some classes, such as ChatOllama, give their type alone, whichever model they call."""
+    is_serialised = llm_string.startswith("{") and '"type": "constructor"' in llm_string
+    # LangChain's own fakes have no model, and are told apart by their scripts.
+    is_scripted = "('_type', 'fake-" in llm_string and "('responses', " in llm_string
+    return is_serialised or is_scripted or bool(_NAMES_A_MODEL.search(llm_string))
 
 
 def is_plain(message: Mapping[str, Any]) -> bool:
@@ -26,7 +42,7 @@ def is_plain(message: Mapping[str, Any]) -> bool:
     return (
         message.get("role", message.get("type")) in _SPEAKERS
         and not any(message.get(name) or extras.get(name) for name in _TOOL_FIELDS)
-        and not extras.get("refusal")
+        and not any(extras.get(name) for name in ("refusal", "citations", "search_results"))
         and isinstance(content, str | list)
         and all(isinstance(p, str) or p.get("type") in _PLAIN_BLOCKS for p in _parts(content))
     )
@@ -59,7 +75,8 @@ def split(
     """The text to compare by meaning, and all that must be equal. None goes round the cache."""
     try:
         messages = _messages(prompt)
-        if _OFFERS_TOOLS.search(llm_string) or not all(map(is_plain, messages)):
+        uses_tools = _OFFERS_TOOLS.search(llm_string) or _ASKS_FOR_SEARCH.search(llm_string)
+        if uses_tools or not all(map(is_plain, messages)):
             return None
         # Token counts and ids differ between two runs of one chat, and shape no answer.
         *history, last = [{name: m[name] for name in _SHAPING if m.get(name)} for m in messages]

@@ -16,12 +16,13 @@ CALL = {"name": "stock", "args": {}, "id": "1"}
 TOOL = {"type": "function", "function": {"name": "stock"}}
 
 
-def chat_model(cache, *, serialisable=False, meanwhile=lambda number: None, **fields):
+def chat_model(cache, *, serialisable=False, meanwhile=lambda number: None, name="m-1", **fields):
     """Answers "1", "2" and so on, so a repeated number is a hit."""
     numbers = itertools.count(1)
 
     class Counting(BaseChatModel):
         _llm_type = property(lambda _: "counting")
+        _identifying_params = property(lambda _: {"model_name": name} if name else {})
 
         @classmethod
         def is_lc_serializable(cls):
@@ -180,3 +181,26 @@ async def test_concurrent_tasks_keep_their_own_users_and_clear_spares_the_rest(c
 def test_the_model_answers_while_the_service_is_down(dead_url):
     with Client(dead_url) as client:
         assert said(chat_model(LangChainCache(client)), STORED, STORED) == "12"
+
+
+def test_a_model_that_langchain_does_not_name_needs_a_name_to_be_cached(cache, client, caplog):
+    for options in ({}, {"temperature": 0, "format": {"properties": {"model": "string"}}}):
+        assert said(chat_model(cache, name=None), STORED, STORED, **options) == "12"
+    assert caplog.text.count('model="NAME"') == 1
+    llama, qwen = (
+        chat_model(LangChainCache(client, model=m), name=None) for m in ("llama", "qwen")
+    )
+    assert said(llama, NEAR_MISS, STORED, PARAPHRASE) == "122"
+    assert said(qwen, STORED, STORED) == "11"
+
+
+def test_a_search_goes_round_the_cache(cache):
+    assert said(chat_model(cache), STORED, STORED, extra_body={"enable_search": True}) == "12"
+    assert said(chat_model(cache), STORED, STORED, extra_body={"enable_search": False}) == "11"
+
+
+def test_reasoning_is_only_for_the_same_question(cache):
+    model = chat_model(cache, additional_kwargs={"reasoning_content": "She asks about refunds."})
+    first, same, other = map(model.invoke, (STORED, STORED, PARAPHRASE))
+    assert same.additional_kwargs == first.additional_kwargs
+    assert (other.text, other.additional_kwargs) == ("1", {"reasoning_content": None})
