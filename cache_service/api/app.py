@@ -62,6 +62,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.recorder = recorder
     app.state.keyring = Keyring(service.settings)
     problems.install(app, service.faults.note)
+    proxy.shape_routing_errors(app)
     for module in (entries, revisions, documents, feedback, langcache, proxy, stats, health):
         app.include_router(module.router)
     app.include_router(console_router)

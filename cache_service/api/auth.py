@@ -14,7 +14,7 @@ from cache_service.core.question import DEFAULT_TENANT
 from cache_service.settings.root import Settings
 from cache_service.settings.tenants import Role
 
-_KEY_HEADERS = ("x-api-key", "x-goog-api-key")
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
 
 
 @dataclass(frozen=True, slots=True)

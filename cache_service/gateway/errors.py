@@ -10,6 +10,7 @@ _KINDS = {
     401: ("authentication_error", "UNAUTHENTICATED"),
     403: ("permission_error", "PERMISSION_DENIED"),
     404: ("not_found_error", "NOT_FOUND"),
+    405: ("invalid_request_error", "UNIMPLEMENTED"),
     413: ("request_too_large", "INVALID_ARGUMENT"),
     429: ("rate_limit_error", "RESOURCE_EXHAUSTED"),
     500: ("api_error", "INTERNAL"),

@@ -23,10 +23,12 @@ from cache_service.gateway import replies
 from cache_service.gateway.billing.accounts import Accounts
 from cache_service.gateway.billing.prices import Prices, load_price_list
 from cache_service.gateway.billing.report import Protection
+from cache_service.gateway.embeddings.cache import Embeddings
 from cache_service.gateway.errors import ProxyError, RefusalError, retry_after
 from cache_service.gateway.limits.fair_queue import FairQueue, QueueFullError
 from cache_service.gateway.limits.quotas import Quotas
 from cache_service.gateway.outlet import Outlet
+from cache_service.gateway.passing import PassThrough
 from cache_service.gateway.prompt_cache.placement import PromptCache
 from cache_service.gateway.requests.call import Call, Reply
 from cache_service.gateway.requests.directives import is_bypass
@@ -53,6 +55,12 @@ class Gateway:
         self._quotas = Quotas(settings, parts.ledger, parts.faults, self.accounts, clock)
         self._forwarder = Forwarder(self._backends, PromptCache(), self.accounts, metrics, clock)
         self._dispatcher = Dispatcher(self._forwarder, self._quotas, self.accounts, clock)
+        self.embeddings = Embeddings(
+            settings, parts, self._backends, self._dispatcher, self.accounts
+        )
+        self.passing = PassThrough(
+            self._backends, self._routes, self._quotas, self.accounts, metrics
+        )
         self._lookups = {
             tenant: FairQueue(settings.proxy.concurrent_lookups, settings.models.queue)
             for tenant in settings.tenants
@@ -73,10 +81,6 @@ class Gateway:
                 await self._fills.close()
                 await self._quotas.close()
                 await self._backends.close()
-
-    @asynccontextmanager
-    async def pass_through(self, call: Call) -> AsyncIterator[Reply]:
-        yield await self._forwarder.pass_through(self._routes.first_call(call))
 
     @asynccontextmanager
     async def exchange(self, call: Call) -> AsyncIterator[Reply]:
@@ -200,8 +204,18 @@ class Gateway:
             async with self._turn_at_the_models(call):
                 found = await lookup.look_up(self._parts, request)
         if not found.hit:
+            found = await self._older_entry(choice) or found
+        if not found.hit:
             return found.reason
         return found if call.directives.accept(found) else Reason.CACHE_CONTROL
+
+    async def _older_entry(self, choice: Choice) -> LookupResult | None:
+        """One stored before the order of a schema's properties was part of the key."""
+        older = choice.as_first_released()
+        if older is None or isinstance(request := self.parse(older), Reason):
+            return None
+        found = lookup.result_of(self._parts, request, await lookup.find(self._parts, request))
+        return found if found.hit and replies.follows_schema(choice.call, found) else None
 
     @asynccontextmanager
     async def _turn_at_the_models(self, call: Call) -> AsyncIterator[None]:

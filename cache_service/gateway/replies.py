@@ -1,12 +1,15 @@
 """From a backend's reply to a stored answer, and from either to the client's reply."""
 
 import uuid
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import replace
 
+from cache_service.core.question import digest
 from cache_service.core.reasons import Reason
 from cache_service.core.results import LookupResult, StoreResult
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.outlet import Outlet
+from cache_service.gateway.protocols.schemas import contradicts, property_orders
 from cache_service.gateway.requests.call import Call, Reply
 from cache_service.gateway.requests.directives import hit_status, with_forward_status
 from cache_service.gateway.requests.keying import FORMAT
@@ -28,11 +31,32 @@ def to_store(call: Call, reply: Json, *, whole: bool = True) -> Json | Reason:
             kept["id"] = "templated"
         # A reply that could not be replayed must fail now, and not on each hit.
         list(api.events(api.renewed(kept, call.body, 0), call.body))
+        origin = {} if api.without_reasoning(kept) == kept else {"request": _fingerprint(call)}
     except MISSHAPEN:
         return Reason.UNSUPPORTED
     # A hit saves a call at the standard price, even if this one was in a batch.
-    saved = usage and asdict(replace(usage, tier=None) if usage.tier == "batch" else usage)
-    return {"format": FORMAT, "reply": kept, "usage": saved}
+    saved = usage and (replace(usage, tier=None) if usage.tier == "batch" else usage).stored()
+    return {"format": FORMAT, "reply": kept, "usage": saved, **origin}
+
+
+def _fingerprint(call: Call) -> str:
+    return digest(call.api.canonical(call.api.spelled(call.body)))
+
+
+def _is_same_request(call: Call, hit: LookupResult, stored: Json) -> bool:
+    """Reasoning quotes its asker, and its signature holds only in that very conversation."""
+    if "request" in stored:
+        return bool(stored["request"] == _fingerprint(call))
+    # Older entries do not say.
+    return hit.match is not None and hit.match.kind == "exact" and not call.options.template
+
+
+def follows_schema(call: Call, hit: LookupResult) -> bool:
+    """For an entry whose key does not have the order of the schema's properties."""
+    orders = property_orders(call.api, call.body)
+    with suppress(*MISSHAPEN):
+        return not any(contradicts(text, orders) for text in call.api.texts(hit.answer["reply"]))
+    return False
 
 
 def replay(
@@ -40,7 +64,10 @@ def replay(
 ) -> tuple[Reply, Usage | None]:
     """The reply for a hit, and the usage that it saves."""
     api, stored = call.api, hit.answer
-    reply = api.renewed(stored["reply"], call.body, now)
+    kept = stored["reply"]
+    if not _is_same_request(call, hit, stored):
+        kept = api.without_reasoning(kept)
+    reply = api.renewed(kept, call.body, now)
     body = b"".join(api.events(reply, call.body)) if call.stream else encode(reply)
     headers = [
         ("content-type", "text/event-stream" if call.stream else "application/json"),

@@ -1,9 +1,11 @@
 """The `[backends.NAME]`, `[prices.MODEL]` and `[proxy]` tables."""
 
+import re
+from collections.abc import Collection, Mapping
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from cache_service.settings.limits import BreakerSettings, ModelLimits, RetrySettings
 from cache_service.settings.section import Section
@@ -11,15 +13,19 @@ from cache_service.settings.tenants import ApiKey
 
 Protocol = Literal["openai", "anthropic", "gemini"]
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
+_AZURE_RESOURCE = re.compile(r"https://[^/]+\.azure\.(?:com|us|cn)(?:/openai)?/?")
 
 
 class BackendSettings(Section):
     protocol: Protocol
     base_url: HttpUrl
     api_key: ApiKey | None = None
+    azure: bool = False
+    api_version: str | None = Field(None, pattern=r"^[\w.-]+$")
+    tenant: str | None = None
     models: tuple[str, ...] = ()
     timeout: PositiveFloat = 600.0
-    prompt_cache: bool = True
+    prompt_cache: bool | None = None
     stream_usage: bool = True
     plain: bool = False
     min_prefix_tokens: dict[str, PositiveInt] = Field(default_factory=dict)
@@ -33,6 +39,35 @@ class BackendSettings(Section):
         if url.username or url.password or url.query or url.fragment:
             raise ValueError("must have no user, query or fragment; put the key in api_key")
         return url
+
+    @model_validator(mode="after")
+    def _azure_is_openai(self) -> Self:
+        if (self.azure or self.api_version) and self.protocol != "openai":
+            raise ValueError('azure and api_version need protocol = "openai"')
+        return self
+
+    @property
+    def is_azure(self) -> bool:
+        is_resource = self.protocol == "openai" and _AZURE_RESOURCE.fullmatch(str(self.base_url))
+        return bool(self.azure or self.api_version or is_resource)
+
+
+def check_owners(backends: Mapping[str, BackendSettings], tenants: Collection[str]) -> None:
+    """What a provider holds for a key is within reach of every backend that has that key."""
+    for name, own in backends.items():
+        if own.tenant is not None and own.tenant not in tenants:
+            raise ValueError(f"{name}.tenant is {own.tenant!r}, which is not in [tenants]")
+        for other_name, other in backends.items() if own.tenant and len(tenants) > 1 else ():
+            same_key = own.api_key == other.api_key
+            same_server = (own.base_url.host, own.base_url.port) == (
+                other.base_url.host,
+                other.base_url.port,
+            )
+            if same_key and same_server and other.tenant != own.tenant:
+                raise ValueError(
+                    f"{name} is for the tenant {own.tenant!r} alone, but {other_name} has the same "
+                    "server and api_key; give it a key of its own"
+                )
 
 
 class PriceSettings(Section):

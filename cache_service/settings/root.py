@@ -22,7 +22,12 @@ from pydantic_settings import (
 
 from cache_service.core.errors import SetupError
 from cache_service.core.question import DEFAULT_TENANT
-from cache_service.settings.backends import BackendSettings, PriceSettings, ProxySettings
+from cache_service.settings.backends import (
+    BackendSettings,
+    PriceSettings,
+    ProxySettings,
+    check_owners,
+)
 from cache_service.settings.limits import RouteSettings
 from cache_service.settings.logs import LogSettings
 from cache_service.settings.models import ModelSettings
@@ -74,6 +79,15 @@ class Settings(BaseSettings):
     @classmethod
     def _at_least_one(cls, tenants: dict[str, TenantSettings]) -> dict[str, TenantSettings]:
         return tenants or {DEFAULT_TENANT: TenantSettings()}
+
+    @field_validator("backends")
+    @classmethod
+    def _owners_are_apart(
+        cls, backends: dict[str, BackendSettings], info: ValidationInfo
+    ) -> dict[str, BackendSettings]:
+        if "tenants" in info.data:
+            check_owners(backends, info.data["tenants"])
+        return backends
 
     @field_validator("routes")
     @classmethod

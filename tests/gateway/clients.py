@@ -21,7 +21,12 @@ LONG_PROMPT = "You answer questions about the shop's policies, briefly and polit
 
 def backends(url):
     return {
-        "openai": {"protocol": "openai", "base_url": f"{url}/v1", "api_key": KEY},
+        "openai": {
+            "protocol": "openai",
+            "base_url": f"{url}/v1",
+            "api_key": KEY,
+            "prompt_cache": True,
+        },
         "anthropic": {"protocol": "anthropic", "base_url": url, "api_key": KEY},
         "gemini": {"protocol": "gemini", "base_url": url, "api_key": KEY},
     }

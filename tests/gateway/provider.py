@@ -15,6 +15,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
+from tests.gateway.other_routes import other_reply
 from tests.gateway.replies import REPLIES, Counts
 from tests.support import eventually
 
@@ -39,6 +40,8 @@ class Script:
     headers: dict = field(default_factory=dict)
     fault: str | None = None
     """After the first words of a stream: "error", "cut" (a clean end) or "drop"."""
+    events: list | None = None
+    """In place of a stream's usual ones."""
     done: bool = True
     """Whether a chat stream ends with [DONE]."""
     gate: asyncio.Event | None = None
@@ -85,7 +88,9 @@ class Provider:
         """The calls that are in their delay now, and the most that ever were."""
         self._prefixes = {}
         self._numbers = itertools.count(1)
-        self.app = Starlette(routes=[Route("/{path:path}", self._route, methods=["GET", "POST"])])
+        self.app = Starlette(
+            routes=[Route("/{path:path}", self._route, methods=["GET", "POST", "DELETE"])]
+        )
 
     def next(self, **script):
         """Queue a script for the next call that has none."""
@@ -96,14 +101,19 @@ class Provider:
         api = {"completions": "chat", "responses": "responses", "messages": "messages"}.get(
             path.rpartition("/")[2], "gemini" if path.endswith("Content") else "other"
         )
+        if request.method != "POST" or (api == "chat" and "/chat/" not in path) or ":embed" in path:
+            api = "other"
         call = Received(api, str(request.url), dict(request.headers), await request.body())
         self.calls.append(call)
         script = self.scripts.popleft() if self.scripts else self.choose(call)
-        if not any(KEY in value for value in call.headers.values()):
+        # Gemini takes the bytes of a file at an address that needs no key.
+        if "upload_id" not in call.url and not any(KEY in v for v in call.headers.values()):
             return JSONResponse({"error": {"message": "bad key"}}, 401)
-        if api == "other":
-            return JSONResponse(_listing_or_count(path))
-        body = call.body
+        if api == "other" and script.status == 200:
+            if script.gate and path.endswith("embeddings"):
+                await _pass(script.gate, request, call)
+            return other_reply(request, call, script) or JSONResponse(_listing_or_count(path))
+        body = {} if api == "other" else call.body
         stream = body.get("stream") or "streamGenerate" in path
         if script.delay:
             self.delayed += 1
@@ -128,7 +138,7 @@ class Provider:
         if not stream:
             return JSONResponse(script.body or reply, headers=script.headers)
         kind = _Dropping if script.fault == "drop" else StreamingResponse
-        frames = _stream(api, events, script, call)
+        frames = _stream(api, script.events or events, script, call)
         return kind(frames, headers=script.headers, media_type="text/event-stream")
 
     def _count(self, api, model, body, text):

@@ -94,6 +94,17 @@ async def test_a_conversation_with_tools_reads_its_history(claude, provider):
     assert 0 == reads[1] < reads[2] < reads[3]
 
 
+@pytest.mark.parametrize(("clear_at", "marked"), [("next_user_message", False), ("never", True)])
+async def test_a_system_message_for_one_turn_is_not_marked(claude, provider, clear_at, marked):
+    note = {"role": "system", "content": "Answer in one line.", "clear_at": clear_at}
+    opening = [{"role": "user", "content": "Hello."}, note]
+    for number in range(3):
+        turns = [*opening, {"role": "user", "content": f"Question {number}?"}]
+        await claude.ask("", system=LONG_PROMPT, messages=turns)
+    assert ("cache_control" in str(provider.calls[-1].body["messages"][1])) is marked
+    assert marker(provider.calls[-1]) == FIVE_MINUTES
+
+
 async def test_the_callers_markers_and_no_transform_are_respected(claude, traffic):
     own = [{"type": "text", "text": LONG_PROMPT, "cache_control": ONE_HOUR}] * 4
     assert all(call.body["system"] == own for call in await traffic(claude, [1] * 3, system=own))

@@ -3,12 +3,15 @@
 import json
 from typing import Any, NoReturn
 
-from fastapi import Request
+from fastapi import HTTPException, Request
 from pydantic import ValidationError
 
 from cache_service.api.auth import Keyring
 from cache_service.api.body import read_body
 from cache_service.api.problems import invalid
+from cache_service.api.providers.litellm import from_litellm
+from cache_service.api.providers.paths import Address
+from cache_service.api.providers.uploads import form_of, is_form, stream_of
 from cache_service.api.routes.schemas import KeyFields, Names
 from cache_service.api.state import service_of
 from cache_service.core.errors import InvalidInputError
@@ -16,11 +19,11 @@ from cache_service.core.language import normalise_language
 from cache_service.core.limits import check_name
 from cache_service.core.question import Question
 from cache_service.core.request import MatchMode, check_store_options
-from cache_service.gateway.protocols.base import Api
+from cache_service.gateway.protocols.endpoints import Kind
 from cache_service.gateway.requests.call import Call, Options
 from cache_service.gateway.requests.directives import parse_directives
 from cache_service.gateway.requests.keying import is_forwarded
-from cache_service.gateway.wire import Json, encode
+from cache_service.gateway.wire import Json, encode, without
 from cache_service.settings.limits import PhraseChecks
 
 _HEADER = "X-Cache-Options"
@@ -38,40 +41,55 @@ class _CacheObject(KeyFields):
     checks: PhraseChecks | None = None
 
 
-async def read_call(request: Request, api: Api, path: str, model: str | None = None) -> Call:
-    """`model` is for the routes that have it in their path."""
+async def read_call(request: Request, address: Address) -> Call:
+    api, kind, model, headers = address.api, address.kind, address.model, request.headers
     keyring: Keyring = request.app.state.keyring
     url_key = request.query_params.get("key") if api.protocol == "gemini" else None
     caller = keyring.caller(request, "proxy", url_key)
-    raw, body = b"", {}
-    if request.method == "POST":
-        raw = await read_body(request, service_of(request).settings.proxy.max_body_bytes)
+    raw, body, upload = b"", {}, None
+    limit = service_of(request).settings.proxy.max_body_bytes
+    if kind is Kind.STATEFUL:
+        if caller.scopes is not None:
+            raise HTTPException(
+                403, "This key is limited to scopes, and what a provider holds has none."
+            )
+        upload = stream_of(request)
+    elif kind in (Kind.STATELESS, Kind.FREE) and is_form(request):
+        upload, model = await form_of(request, model, limit)
+    elif request.method == "POST":
+        raw = await read_body(request, limit)
         body = _json_object("body", raw)
-    inline = body.get("cache")
-    if "cache" in body:
-        del body["cache"]
-        raw = encode(body)
-    options = _options(inline, request.headers.getlist(_HEADER))
-    if request.method == "POST" and not path.endswith(("_tokens", ":countTokens")):
+    sent, inline = without(body, "cache"), body.get("cache")
+    if address.azure and model and body:
+        sent["model"] = model
+    if sent != body:
+        body, raw = sent, encode(sent)
+    options, controls = _options(inline, headers.getlist(_HEADER))
+    if kind in (Kind.ANSWER, Kind.EMBEDDING):
         caller.require_scope(options.scope)
     model = model or body.get("model")
     if not isinstance(model, str | None):
         raise InvalidInputError("model", "must be a string")
-    headers = request.headers
+    own_params = ("key", "api-version") if address.azure else ("key",)
+    of_files = ("accept", "range") if kind in (Kind.STATELESS, Kind.STATEFUL) else ()
+    forwarded = [name for name in headers if is_forwarded(name) or name in of_files]
     return Call(
         tenant=caller.tenant,
         backends=caller.backends,
         api=api,
         method=request.method,
-        path=path,
-        params=[pair for pair in request.query_params.multi_items() if pair[0] != "key"],
-        headers={name: ", ".join(headers.getlist(name)) for name in headers if is_forwarded(name)},
+        path=address.path,
+        params=[pair for pair in request.query_params.multi_items() if pair[0] not in own_params],
+        headers={name: ", ".join(headers.getlist(name)) for name in forwarded},
         model=model,
-        stream=path.endswith(":streamGenerateContent") or bool(body.get("stream")),
+        stream=address.path.endswith(":streamGenerateContent") or bool(body.get("stream")),
         body=body,
         raw=raw,
         options=options,
-        directives=parse_directives(", ".join(headers.getlist("cache-control"))),
+        directives=parse_directives(", ".join([*headers.getlist("cache-control"), *controls])),
+        kind=kind,
+        upload=upload,
+        api_version=request.query_params.get("api-version") if address.azure else None,
     )
 
 
@@ -92,7 +110,8 @@ def _json_object(field: str, raw: bytes) -> Json:
     return value
 
 
-def _options(inline: object, headers: list[str]) -> Options:
+def _options(inline: object, headers: list[str]) -> tuple[Options, list[str]]:
+    """With the directives of Cache-Control that the object stands for."""
     if not isinstance(inline, dict | None):
         raise InvalidInputError("cache", "must be a JSON object")
     fields = dict(inline or {})
@@ -103,7 +122,8 @@ def _options(inline: object, headers: list[str]) -> Options:
                     f"cache.{name[:64]}", f"has another value in {_HEADER}; give it once"
                 )
     try:
-        return _checked(fields) if fields else Options()
+        fields, controls = from_litellm(fields)
+        return _checked(fields) if fields else Options(), controls
     except InvalidInputError as error:
         raise InvalidInputError(f"cache.{error.field}", error.message) from None
 

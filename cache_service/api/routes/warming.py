@@ -10,6 +10,7 @@ from starlette.types import Message
 
 from cache_service.api.body import described, parse, read_body
 from cache_service.api.problems import documented
+from cache_service.api.providers.paths import Address
 from cache_service.api.providers.request import read_call
 from cache_service.api.routes.schemas import Body, KeyFields, Names, StoreReply, example
 from cache_service.api.state import caller_of, service_of
@@ -31,7 +32,7 @@ from cache_service.warming.service.planner import Order, Planner
 
 _ROUTES = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "messages"}
 _GEMINI = re.compile(r"/(v1|v1beta)/models/([^/:]+):generateContent")
-_CREDENTIALS = (b"authorization", b"x-api-key", b"x-goog-api-key")
+_CREDENTIALS = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key")
 _QUESTION = {"query": "How long do I have to ask for a refund?"}
 
 router = APIRouter(prefix="/v1", tags=["Warming"], responses=documented(401, 403, 422, 503))
@@ -87,7 +88,8 @@ async def _call(request: Request, inner: _Request) -> Call:
         return {"type": "http.request", "body": encode(inner.body)}
 
     scope = {**request.scope, "headers": headers, "query_string": query.encode()}
-    return await read_call(Request(scope, receive), APIS[_ROUTES.get(path, "gemini")], path, model)
+    address = Address(APIS[_ROUTES.get(path, "gemini")], path, model)
+    return await read_call(Request(scope, receive), address)
 
 
 async def _order(request: Request, body: _PlanBody) -> Order:

@@ -72,6 +72,9 @@ class Accounts:
     def served(self, call: Call, backend: Backend, stored: Usage | None) -> None:
         self._metrics.proxy_requests.labels(call.tenant, "hits").inc()
         self._add(call, {"hits": 1})
+        self.saved(call, backend, stored)
+
+    def saved(self, call: Call, backend: Backend, stored: Usage | None) -> None:
         if stored is None:
             self._book(call, "saved", None)
         else:
@@ -85,11 +88,16 @@ class Accounts:
         if usage is None:
             return
         cost = self.cost(call, backend, usage)
-        self._book(call, "spent", cost, input=usage.input, output=usage.output)
-        if usage.read or usage.written:
+        self._book(call, "spent", cost, input=usage.total("input"), output=usage.total("output"))
+        read, written = usage.total("read"), usage.total("written")
+        if read or written:
             full = self.cost(call, backend, usage.uncached())
             net = None if cost is None or full is None else full - cost
-            self._book(call, "prompt", net, read=usage.read or 0, written=usage.written)
+            self._book(call, "prompt", net, read=read, written=written)
+
+    def forwarded_free(self, call: Call) -> None:
+        self._metrics.proxy_requests.labels(call.tenant, "bypasses").inc()
+        self._add(call, {"bypasses": 1})
 
     def diagnosed(self, call: Call, diagnosis: Diagnosis) -> None:
         outcome, model = diagnosis.outcome, _model(call)

@@ -43,7 +43,11 @@ class Prices:
             # The price list has no 12-hour rate. It is twice the 30-minute one.
             long = usage.written_long
             dollars += _charge(rates, Usage(input=long, output=0, written=long))
-        return round(dollars * NANO * (_US_ONLY if usage.us_only else 1))
+        advice = [self._cost(part, backend, part.model or "", now) for part in usage.advisors]
+        if None in advice:
+            return None
+        cost = dollars * NANO + sum(filter(None, advice))
+        return round(cost * (_US_ONLY if usage.us_only else 1))
 
     def _rates(
         self, names: list[str], tier: str | None, backend: Backend, now: float
@@ -97,6 +101,7 @@ def _charge(rates: ModelPrice, usage: Usage) -> Decimal:
         cache_read_tokens=usage.read or 0,
         cache_write_tokens=usage.written,
         cache_write_1h_tokens=usage.written_long,
+        **dict(usage.media),
     )
     return rates.calc_price(counts)["total_price"]
 

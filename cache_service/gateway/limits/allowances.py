@@ -2,12 +2,15 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from cache_service.core.question import digest
 from cache_service.core.quota import Budget, Rate
+from cache_service.gateway.billing.metering import expected_media
 from cache_service.gateway.billing.report import NANO
 from cache_service.gateway.billing.usage import Usage
+from cache_service.gateway.protocols.endpoints import Kind
 from cache_service.gateway.requests.call import Call
 from cache_service.gateway.wire import MISSHAPEN, encode
 from cache_service.settings.limits import Allowance, Rates, TenantLimits
@@ -37,6 +40,20 @@ def estimate(call: Call) -> Usage:
         input=min(len(text) // _BYTES_A_TOKEN + files * _FILE_TOKENS, _MOST_TOKENS),
         output=min(first(_OUTPUT_LIMITS, ASSUMED_OUTPUT) * first(_CHOICES, 1), _MOST_TOKENS),
     )
+
+
+def estimate_by_kind(call: Call) -> Usage:
+    """The same for any route, and not only for an answer."""
+    if call.kind in (Kind.FREE, Kind.STATEFUL):
+        return Usage(input=0, output=0)
+    if call.kind is Kind.EMBEDDING:
+        return replace(estimate(call), output=0)
+    return replace(estimate(call), media=expected_media(call))
+
+
+def may_cost(call: Call) -> bool:
+    """What was paid for can still be fetched, or deleted, when a budget is spent."""
+    return call.method == "POST" and call.kind is not Kind.FREE
 
 
 def _payers(call: Call, limits: TenantLimits) -> list[tuple[str, Allowance]]:

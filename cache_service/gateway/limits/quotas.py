@@ -14,12 +14,14 @@ from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.errors import ProxyError, RefusalError, retry_after
 from cache_service.gateway.limits.allowances import (
     budgets_of,
-    estimate,
+    estimate_by_kind,
+    may_cost,
     payer_of,
     rates_named,
     rates_of,
 )
 from cache_service.gateway.limits.fair_queue import FairQueue, QueueFullError
+from cache_service.gateway.protocols.endpoints import Kind
 from cache_service.gateway.upstream.forwarding import Attempt
 from cache_service.gateway.upstream.routes import Progress, Target, matching
 from cache_service.settings.limits import ModelLimits, TenantLimits
@@ -60,9 +62,9 @@ class Quotas:
         if limits == _NO_LIMITS and pattern is None:
             yield
             return
-        guess = estimate(call)
+        guess = estimate_by_kind(call)
         async with AsyncExitStack() as stack:
-            if budgets := budgets_of(call, limits, self._clock()):
+            if may_cost(call) and (budgets := budgets_of(call, limits, self._clock())):
                 await stack.enter_async_context(self._held(target, budgets, guess, attempt))
             # A request is refused for its rate once or never. Its later calls only add tokens.
             rates, taken = rates_of(call, limits), 0
@@ -81,7 +83,7 @@ class Quotas:
         self, target: Target, budgets: Sequence[Budget], guess: Usage, attempt: Attempt
     ) -> AsyncIterator[None]:
         call, holder, short = target.call, uuid.uuid4().hex, None
-        held = self._accounts.cost(call, target.backend, guess)
+        held = 0 if call.kind is Kind.STATEFUL else self._accounts.cost(call, target.backend, guess)
         if held is None:
             raise RefusalError(
                 403,
@@ -148,7 +150,9 @@ class Quotas:
         self, tenant: str, rates: Sequence[Rate], guess: Usage, taken: int, attempt: Attempt
     ) -> None:
         usage = attempt.usage
-        used = attempt.charge(usage.input + usage.output if usage else None, guess.input)
+        used = attempt.charge(
+            usage.total("input") + usage.total("output") if usage else None, guess.input
+        )
 
         async def add() -> None:
             with self._faults.tolerated():

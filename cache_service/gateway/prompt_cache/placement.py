@@ -123,7 +123,7 @@ class PromptCache:
         head = prompt[-1] if prompt else None
         minimum = minimum_tokens(model, backend.settings.min_prefix_tokens)
         choices = lifetimes(api, model)
-        may_edit = backend.settings.prompt_cache and not call.directives.no_transform
+        may_edit = backend.takes_cache_fields and not call.directives.no_transform
         callers_own = bool(_OWN_MARKER.search(call.raw))
 
         marks: list[tuple[_Boundary, Lifetime]] = []
@@ -135,11 +135,10 @@ class PromptCache:
             for boundary, lifetime in marks:
                 body = _marked(body, boundary.block.path, api, lifetime)
         tokens = sum(block.tokens for block in blocks)
-        if may_edit and api.protocol == "openai":
+        if may_edit and api.protocol == "openai" and tokens * _ESTIMATE_ERROR >= minimum:
             if head is not None and body.get("prompt_cache_key") is None:
                 body = {**body, "prompt_cache_key": _routing_key(prompt, minimum)}
-            writes = choices and tokens * _ESTIMATE_ERROR >= minimum
-            if writes and not callers_own and _is_one_off(api, body):
+            if choices and not callers_own and _is_one_off(api, body):
                 # The implicit breakpoint would write the question too, at a premium.
                 body = {**body, "prompt_cache_options": {"mode": "explicit"}}
 

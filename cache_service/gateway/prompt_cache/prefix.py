@@ -51,6 +51,8 @@ def blocks_of(api: Api, body: Json) -> list[Block]:
         if isinstance(value, dict) and role and set(value) - {"type"} == {"text"}:
             value = value["text"]
         markable = role is not None and api.may_mark(role, part)
+        if markable and path[0] == api.history and len(path) > 1:
+            markable = api.may_mark_turn(body[api.history][path[1]])
         blocks.append(Block(path, role, value, encode(value), fixed, markable))
     return blocks
 

@@ -105,6 +105,9 @@ class Api(ABC):
     def may_mark(self, role: str | None, part: Any) -> bool:
         return False
 
+    def may_mark_turn(self, turn: Json) -> bool:
+        return True
+
     @abstractmethod
     def usage(self, reply: Json) -> Usage: ...
 
@@ -119,6 +122,10 @@ class Api(ABC):
     @abstractmethod
     def storable(self, reply: Json) -> Json:
         """The reply less its usage and all that it echoes of its caller."""
+
+    @abstractmethod
+    def without_reasoning(self, kept: Json) -> Json:
+        """A stored reply less the model's reasoning, whether readable, signed or encrypted."""
 
     @abstractmethod
     def renewed(self, kept: Json, body: Json, now: float) -> Json:

@@ -2,15 +2,26 @@
 
 import uuid
 from collections.abc import Iterator
+from typing import Any
 
+from cache_service.core import reasoning
 from cache_service.core.reasons import Reason
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.protocols.base import Assembler, given, gravest, unknown_kind
-from cache_service.gateway.protocols.openai import OpenAiApi, is_inline, no_usage, read_usage
+from cache_service.gateway.protocols.openai import (
+    SEARCH_FIELDS,
+    OpenAiApi,
+    has_searched,
+    is_inline,
+    no_usage,
+    read_usage,
+)
 from cache_service.gateway.wire import Json, frame, without
 
 _CALLS = ("tool_calls", "function_call")
 _COUNTS = ("prompt_tokens", "completion_tokens")
+_GOOD_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
+_SENT_IN_PIECES = ("text", "summary", "thinking")
 
 
 class _Chunks(Assembler):
@@ -23,7 +34,8 @@ class _Chunks(Assembler):
             self.failed = True
             return
         fields = without(event, "choices", "obfuscation")
-        self.reply |= {name: value for name, value in fields.items() if value is not None}
+        # Azure's filter results come in chunks with a blank id and model.
+        self.reply |= {name: value for name, value in fields.items() if value not in (None, "")}
         for piece in event.get("choices") or ():
             self._add_choice(piece)
         choices = [self._choices[index] for index in sorted(self._choices)]
@@ -37,14 +49,19 @@ class _Chunks(Assembler):
     def _add_choice(self, piece: Json) -> None:
         blank = {"message": {"role": "assistant", "content": None}, "logprobs": None}
         choice = self._choices.setdefault(piece.get("index", 0), blank)
-        fields = without(piece, "delta", "logprobs")
+        if piece.get("usage"):  # Kimi puts it here.
+            self.reply["usage"] = piece["usage"]
+        fields = without(piece, "delta", "logprobs", "usage")
         choice |= {name: value for name, value in fields.items() if value is not None}
         message = choice["message"]
         for name, value in without(piece.get("delta") or {}, "role").items():
             if isinstance(value, str):
                 message[name] = (message.get(name) or "") + value
+            elif value and isinstance(value, list):
+                message[name] = _extended(message.get(name) or [], value)
             elif value:
-                message[name], self.lossless = value, False
+                self.lossless &= message.get(name) in (None, value)
+                message[name] = value
         for name, tokens in (piece.get("logprobs") or {}).items():
             logprobs = choice["logprobs"] = choice["logprobs"] or {}
             if tokens is None:
@@ -54,12 +71,36 @@ class _Chunks(Assembler):
                 logprobs[name] += tokens
 
 
+def _extended(items: list[Any], pieces: list[Any]) -> list[Any]:
+    """A piece of text continues the item before it, if that has its type and index and is open."""
+    for piece in pieces:
+        last = items[-1] if items else None
+        if (
+            isinstance(piece, dict)
+            and isinstance(last, dict)
+            and all(last.get(name) == piece.get(name) for name in ("type", "index"))
+            and (texts := [name for name in _SENT_IN_PIECES if name in last])
+            and not last.get("signature")
+        ):
+            joined = {
+                name: last[name] + piece[name] for name in texts if last[name] and piece.get(name)
+            }
+            last |= {name: value for name, value in piece.items() if value} | joined
+        else:
+            items.append(piece)
+    return items
+
+
 def _part_bypass(part: Json) -> Reason | None:
     match part.get("type"):
-        case "text" | "refusal" | "input_audio":
+        case "text" | "refusal":
             return None
         case "image_url":
             return None if is_inline(part["image_url"]["url"]) else Reason.SERVER_STATE
+        case "input_audio":
+            # Qwen takes a URL in place of the data.
+            data = part["input_audio"].get("data")
+            return None if data and "://" not in data[:16] else Reason.SERVER_STATE
         case "file":
             return Reason.SERVER_STATE if part["file"].get("file_id") else None
         case kind:
@@ -81,14 +122,10 @@ class Chat(OpenAiApi):
         "verbosity",
         "messages",
     )
-    tool_fields = ("tools", "tool_choice", "functions", "function_call", "web_search_options")
+    tool_fields = ("tools", "tool_choice", "functions", "function_call", *SEARCH_FIELDS)
     # A moderation verdict is about the very text sent, so it cannot go to a paraphrase.
     state_fields = ("moderation",)
     assembler = _Chunks
-
-    def bypass(self, body: Json) -> Reason | None:
-        # Search models use the web without being asked to.
-        return Reason.TOOLS if "-search" in body.get("model", "") else super().bypass(body)
 
     def turn_bypass(self, turn: Json) -> Reason | None:
         if turn["role"] in ("tool", "function") or any(given(turn.get(name)) for name in _CALLS):
@@ -114,15 +151,20 @@ class Chat(OpenAiApi):
     def unfit(self, reply: Json) -> Reason | None:
         if reply.get("error") or not reply["choices"]:
             return Reason.INCOMPLETE
+        if has_searched(reply):
+            return Reason.TOOLS
+        if reply.get("prompt_token_ids") or reply.get("prompt_logprobs"):
+            # vLLM's, and true only of the very text sent.
+            return Reason.UNSUPPORTED
         for choice in reply["choices"]:
             message = choice["message"]
-            if any(message.get(name) for name in (*_CALLS, "annotations")):
+            if any(message.get(name) for name in (*_CALLS, "annotations", "executed_tools")):
                 return Reason.TOOLS
             if message.get("audio"):
                 return Reason.SERVER_STATE
-            if choice.get("finish_reason") != "stop" or message.get("refusal"):
+            if choice.get("finish_reason") not in _GOOD_ENDINGS or message.get("refusal"):
                 return Reason.INCOMPLETE
-            if not message["content"]:
+            if not reasoning.strip_content(message["content"]):
                 return Reason.INCOMPLETE
         return None
 
@@ -130,7 +172,17 @@ class Chat(OpenAiApi):
         return ["".join(choice["message"].get("content") or "") for choice in reply["choices"]]
 
     def storable(self, reply: Json) -> Json:
-        return without(reply, "id", "usage", "metadata", "timings")
+        return without(reply, "id", "usage", "metadata", "timings", "request_id")
+
+    def without_reasoning(self, kept: Json) -> Json:
+        choices = []
+        for choice in kept["choices"]:
+            message = choice["message"]
+            content = reasoning.strip_content(message["content"])
+            bare = {**choice, "message": {**reasoning.strip_fields(message), "content": content}}
+            # A server that shows reasoning may list its tokens too.
+            choices.append(choice if bare == choice else {**bare, "logprobs": None})
+        return {**kept, "choices": choices}
 
     def renewed(self, kept: Json, body: Json, now: float) -> Json:
         echo = {"metadata": body["metadata"]} if "metadata" in body else {}
@@ -143,11 +195,20 @@ class Chat(OpenAiApi):
             head["usage"] = None
         for position, choice in enumerate(reply["choices"]):
             blank = {"index": choice.get("index", position), "logprobs": None}
-            said = {name: value for name, value in choice["message"].items() if value}
+            message = choice["message"]
+            # Clients of reasoning models read these fields of every chunk, and the reasoning first.
+            empty = dict.fromkeys(filter(reasoning.is_field, message))
+            thought = {name: message[name] for name in empty if message[name]}
+            said = {
+                name: value for name, value in without(message, "role", *empty).items() if value
+            }
             for piece in (
-                {"delta": {"role": "assistant", "content": ""}},
-                {"delta": without(said, "role"), "logprobs": choice.get("logprobs")},
-                {"delta": {}, **without(choice, "message", "logprobs")},
+                {"delta": {"role": "assistant", "content": "", **empty, **thought}},
+                {"delta": empty | said, "logprobs": choice.get("logprobs")},
+                {
+                    "delta": empty and {"content": "", **empty},
+                    **without(choice, "message", "logprobs"),
+                },
             ):
                 yield frame({**head, "choices": [{**blank, "finish_reason": None, **piece}]})
         if _wants_usage(body):

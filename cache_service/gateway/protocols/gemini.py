@@ -142,6 +142,17 @@ class Gemini(Api):
     def storable(self, reply: Json) -> Json:
         return without(reply, "responseId", "usageMetadata", "createTime")
 
+    def without_reasoning(self, kept: Json) -> Json:
+        candidates = []
+        for candidate in kept["candidates"]:
+            content = candidate["content"]
+            said = [
+                without(p, "thoughtSignature") for p in content["parts"] if not p.get("thought")
+            ]
+            parts = [part for part in said if part not in ({}, {"text": ""})]
+            candidates.append({**candidate, "content": {**content, "parts": parts}})
+        return {**kept, "candidates": candidates}
+
     def renewed(self, kept: Json, body: Json, now: float) -> Json:
         usage = {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0}
         return {**kept, "usageMetadata": usage, "responseId": secrets.token_urlsafe(16)}

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from cache_service.core.reasons import Reason
@@ -9,7 +10,8 @@ from cache_service.gateway.billing.usage import Usage, tier_of
 from cache_service.gateway.protocols.base import Api, Assembler, gravest, unknown_kind
 from cache_service.gateway.wire import Json, frame, without
 
-_SAID = ("text", "thinking", "redacted_thinking")
+_REASONING = ("thinking", "redacted_thinking")
+_SAID = ("text", *_REASONING)
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
 _COUNTS = (
     "input_tokens",
@@ -113,20 +115,19 @@ class Messages(Api):
             return not part.get("defer_loading")
         return part.get("type") in ("image", "document", "tool_use", "tool_result")
 
+    def may_mark_turn(self, turn: Json) -> bool:
+        # The API refuses a marker on a system message that lasts for one turn.
+        return turn.get("clear_at") in (None, "never")
+
     def usage(self, reply: Json) -> Usage:
         usage = reply["usage"]
-        # Compaction is billed, but left out of the totals.
-        steps = [step for step in usage.get("iterations") or () if step["type"] == "compaction"]
-        fresh, written, read, output = (
-            sum(step.get(name) or 0 for step in (usage, *steps)) for name in _COUNTS
-        )
-        return Usage(
-            input=fresh + written + read,
-            output=output,
-            read=None if usage.get("cache_read_input_tokens") is None else read,
-            written=written,
-            written_long=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
-            model=reply.get("model"),
+        # Compaction and an advisor are billed, but left out of the totals.
+        steps = usage.get("iterations") or ()
+        own = [usage, *(step for step in steps if step["type"] == "compaction")]
+        advice = [step for step in steps if step["type"] == "advisor_message"]
+        return replace(
+            _summed(own, reply.get("model")),
+            advisors=tuple(_summed([step], step["model"]) for step in advice),
             tier="fast" if usage.get("speed") == "fast" else tier_of(usage.get("service_tier")),
             us_only=usage.get("inference_geo") == "us",
         )
@@ -148,6 +149,9 @@ class Messages(Api):
     def storable(self, reply: Json) -> Json:
         return without(reply, "id", "usage", "diagnostics")
 
+    def without_reasoning(self, kept: Json) -> Json:
+        return {**kept, "content": [b for b in kept["content"] if b["type"] not in _REASONING]}
+
     def renewed(self, kept: Json, body: Json, now: float) -> Json:
         return {"id": f"msg_{uuid.uuid4().hex}", **kept, "usage": dict.fromkeys(_COUNTS, 0)}
 
@@ -162,6 +166,19 @@ class Messages(Api):
             events.append({"type": "content_block_stop", "index": index})
         events.append({"type": "message_delta", "delta": stop, "usage": reply["usage"]})
         return (frame(event, named=True) for event in (*events, {"type": "message_stop"}))
+
+
+def _summed(steps: list[Json], model: str | None) -> Usage:
+    fresh, written, read, output = (sum(step.get(name) or 0 for step in steps) for name in _COUNTS)
+    lifetimes = [step.get("cache_creation") or {} for step in steps]
+    return Usage(
+        input=fresh + written + read,
+        output=output,
+        read=None if steps[0].get("cache_read_input_tokens") is None else read,
+        written=written,
+        written_long=sum(split.get("ephemeral_1h_input_tokens") or 0 for split in lifetimes),
+        model=model,
+    )
 
 
 def _take_apart(block: Json) -> tuple[Json, list[Json]]:

@@ -4,13 +4,16 @@ import re
 import secrets
 from collections.abc import Iterator
 
+from cache_service.core.question import digest
 from cache_service.core.reasons import Reason
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.errors import error_body
 from cache_service.gateway.protocols.base import Assembler, gravest, unknown_kind
 from cache_service.gateway.protocols.openai import (
     ECHOED,
+    SEARCH_FIELDS,
     OpenAiApi,
+    has_searched,
     is_inline,
     no_usage,
     read_usage,
@@ -19,8 +22,25 @@ from cache_service.gateway.wire import Json, frame, without
 
 _COUNTS = ("input_tokens", "output_tokens")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
-# A hit's id ends in the stored reply's, which is the one that the backend can continue from.
-_HIT_PREFIX = re.compile(r"resp_hit[0-9a-f]{16}_")
+# A hit's ids end in the stored reply's, which are the ones that the backend can continue from.
+_HIT_PREFIX = re.compile(r"\b(?:resp|msg|rs)_hit[0-9a-f]{16}_")
+
+
+def _hit_id(kind: str, stored: str) -> str:
+    return f"{kind}_hit{secrets.token_hex(8)}_{stored}"
+
+
+def with_stored_ids(text: str) -> str:
+    """An id or a path, with any id of a hit turned back into the one that the backend knows."""
+    return _HIT_PREFIX.sub("", text)
+
+
+def _restored(item: Json, name: str) -> Json:
+    """`item` itself, unless that field has the id of a hit."""
+    value = item.get(name)
+    if isinstance(value, str) and _HIT_PREFIX.match(value):
+        return {**item, name: with_stored_ids(value)}
+    return item
 
 
 class _Events(Assembler):
@@ -35,8 +55,12 @@ class _Events(Assembler):
 
 def _part_bypass(part: Json) -> Reason | None:
     match part.get("type"):
-        case "input_text" | "output_text" | "refusal" | "input_audio":
+        case "input_text" | "output_text" | "refusal":
             return None
+        case "input_audio":
+            is_held = part.get("file_id") or (part.get("input_audio") or {}).get("file_id")
+            is_remote = "audio_url" in part and not is_inline(part["audio_url"])
+            return Reason.SERVER_STATE if is_held or is_remote else None
         case "input_image":
             return None if is_inline(part.get("image_url")) else Reason.SERVER_STATE
         case "input_file":
@@ -50,7 +74,7 @@ class Responses(OpenAiApi):
     history = "input"
     text_type = "input_text"
     layout = ("model", "tools", "text", "reasoning", "instructions", "input")
-    tool_fields = ("tools", "tool_choice", "max_tool_calls")
+    tool_fields = ("tools", "tool_choice", "max_tool_calls", *SEARCH_FIELDS)
     state_fields = (
         "moderation",
         "previous_response_id",
@@ -79,13 +103,14 @@ class Responses(OpenAiApi):
 
     def canonical(self, body: Json) -> Json:
         canonical = super().canonical(body)
-        return {**canonical, "input": [{"type": "message", **turn} for turn in canonical["input"]]}
+        items = [{"type": "message", **_restored(item, "id")} for item in canonical["input"]]
+        return {**canonical, "input": items}
 
     def outbound(self, body: Json, *, stream_usage: bool) -> Json:
-        previous = body.get("previous_response_id")
-        if previous and (prefix := _HIT_PREFIX.match(previous)):
-            return {**body, "previous_response_id": previous[prefix.end() :]}
-        return body
+        if isinstance(items := body.get("input"), list):
+            restored = [_restored(item, "id") for item in items]
+            body = body if restored == items else {**body, "input": restored}
+        return _restored(body, "previous_response_id")
 
     def usage(self, reply: Json) -> Usage:
         return read_usage(reply, *_COUNTS)
@@ -99,7 +124,7 @@ class Responses(OpenAiApi):
         ):
             return other
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
-        if any(part.get("annotations") for part in parts):
+        if has_searched(reply) or any(part.get("annotations") for part in parts):
             return Reason.TOOLS
         finished = reply["status"] == "completed" and not reply.get("error")
         only_text = all(part["type"] == "output_text" for part in parts)
@@ -115,10 +140,24 @@ class Responses(OpenAiApi):
         echoed = (*ECHOED, "prompt_cache_options", "prompt_cache_diagnostics", "storage_routing")
         return without(reply, "usage", "tool_usage", "timings", *echoed)
 
+    def without_reasoning(self, kept: Json) -> Json:
+        said = [item for item in kept["output"] if item["type"] != "reasoning"]
+        if len(said) < len(kept["output"]):
+            # The backend refuses a message that it knows, if that comes without its reasoning.
+            said = [{**item, "id": f"msg_{digest(item.get('id'))}"} for item in said]
+        return {**kept, "output": said}
+
     def renewed(self, kept: Json, body: Json, now: float) -> Json:
+        output = [
+            {**item, "id": _hit_id("msg" if item["type"] == "message" else "rs", item["id"])}
+            if item.get("id")
+            else item
+            for item in kept["output"]
+        ]
         return {
             **kept,
-            "id": f"resp_hit{secrets.token_hex(8)}_{kept['id']}",
+            "id": _hit_id("resp", kept["id"]),
+            "output": output,
             "created_at": int(now),
             "completed_at": int(now),
             "metadata": {},

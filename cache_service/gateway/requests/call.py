@@ -1,10 +1,12 @@
 """One client request, and the reply to it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from cache_service.core.request import MatchMode
 from cache_service.gateway.protocols.base import Api
+from cache_service.gateway.protocols.endpoints import Kind
 from cache_service.gateway.requests.directives import Directives
 from cache_service.gateway.wire import Json
 from cache_service.settings.limits import PhraseChecks
@@ -30,6 +32,17 @@ class Options:
     checks: PhraseChecks = field(default_factory=PhraseChecks)
 
 
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A body that is still arriving. It can be read once."""
+
+    content_type: str | None
+    length: int | None
+    chunks: AsyncIterator[bytes]
+    received: asyncio.Event
+    """Set when the client has sent all of it."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Call:
     tenant: str
@@ -49,6 +62,11 @@ class Call:
     """`body` as the caller wrote it, unless `cache` had to be taken out."""
     options: Options
     directives: Directives
+    kind: Kind = Kind.ANSWER
+    upload: Upload | None = None
+    """In place of `body` and `raw`."""
+    api_version: str | None = None
+    """An Azure client's, which only an Azure backend gets."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,20 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from cachetools import LRUCache
+
+from cache_service.core.question import digest
 from cache_service.core.reasons import Reason
 from cache_service.gateway.billing.accounts import Accounts
+from cache_service.gateway.billing.metering import reported_usage
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.errors import ProxyError
 from cache_service.gateway.outlet import Outlet
 from cache_service.gateway.prompt_cache.placement import Placement, PromptCache
-from cache_service.gateway.requests.call import Call, Reply
+from cache_service.gateway.protocols.endpoints import Kind
+from cache_service.gateway.requests.call import Call
 from cache_service.gateway.requests.directives import is_bypass, with_forward_status
 from cache_service.gateway.upstream.backends import Backend, Backends
 from cache_service.gateway.upstream.checks import Checks
@@ -19,6 +24,8 @@ from cache_service.gateway.upstream.relay import Relay
 from cache_service.gateway.upstream.tracing import CallTrace
 from cache_service.gateway.wire import MISSHAPEN, Json, encode
 from cache_service.telemetry.metrics import Metrics
+
+_REMEMBERED = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +89,26 @@ class Forwarder:
     accounts: Accounts
     metrics: Metrics
     clock: Callable[[], float]
+    _refusing: LRUCache[str, bool] = field(default_factory=lambda: LRUCache(_REMEMBERED))
+    """The backends and models that have refused to be asked for a stream's usage."""
 
     async def forward(self, miss: Miss, outlet: Outlet, attempt: Attempt) -> Answer:
-        call, backend = miss.call, miss.backend
-        content, placement = self._prepare(call, backend)
+        """What the proxy adds must not fail a call that would have worked without it."""
+        call, name = miss.call, digest(miss.backend.name, miss.call.model, miss.call.api_version)
+        asks = miss.backend.settings.stream_usage and not call.directives.no_transform
+        asks = asks and call.stream and name not in self._refusing
+        answer = await self._send(miss, outlet, attempt, stream_usage=asks)
+        if asks and answer.status in (400, 422) and _blames_the_usage_request(answer):
+            answer = await self._send(miss, outlet, attempt, stream_usage=False)
+            if attempt.accepted:
+                self._refusing[name] = True
+        return answer
+
+    async def _send(
+        self, miss: Miss, outlet: Outlet, attempt: Attempt, *, stream_usage: bool
+    ) -> Answer:
+        call, backend, attempt.failed = miss.call, miss.backend, False
+        content, placement = self._prepare(call, backend, stream_usage=stream_usage)
         trace, withheld = CallTrace(self.metrics, call, backend), list[bytes]()
         emit = trace.timing_first(withheld.append if miss.checks else outlet.emit)
         relay, parsed = Relay(call, backend, emit), None
@@ -122,10 +145,13 @@ class Forwarder:
             attempt.failed_check = miss.checks.failure(call.api, answer.parsed)
         return replace(answer, failed_check=attempt.failed_check)
 
-    def _prepare(self, call: Call, backend: Backend) -> tuple[bytes, Placement | None]:
+    def _prepare(
+        self, call: Call, backend: Backend, *, stream_usage: bool
+    ) -> tuple[bytes, Placement | None]:
+        if call.kind is not Kind.ANSWER:
+            return call.raw, None
         body, placement = call.body, None
         with suppress(*MISSHAPEN):
-            stream_usage = backend.settings.stream_usage and not call.directives.no_transform
             body = call.api.outbound(body, stream_usage=stream_usage)
             placement = self.prompt_cache.place(call, body, backend, self.clock())
             body = placement.body
@@ -143,17 +169,10 @@ class Forwarder:
         if usage and placement:
             self.accounts.diagnosed(miss.call, placement.diagnose(usage))
 
-    async def pass_through(self, call: Call) -> Reply:
-        """For model lists and token counts, which are neither cached nor billed."""
-        backend = self.backends.choose(call)
-        content = call.raw
-        with suppress(*MISSHAPEN):
-            if (sent := call.api.outbound(call.body, stream_usage=False)) is not call.body:
-                content = encode(sent)
-        async with self.backends.send(backend, call, content) as response:
-            body = await response.aread()
-        body = body if response.is_success else backend.redact(body)
-        return Reply(response.status_code, backend.relayed_headers(response), body)
+
+def _blames_the_usage_request(answer: Answer) -> bool:
+    is_ours = b"include_usage" not in answer.miss.call.raw
+    return is_ours and any(name in answer.body for name in (b"stream_options", b"include_usage"))
 
 
 def _folded(answer: Answer, relay: Relay) -> Answer:
@@ -181,5 +200,5 @@ def _parse(call: Call, body: bytes) -> Json:
 
 def usage_of(call: Call, reply: Json) -> Usage | None:
     with suppress(*MISSHAPEN):
-        return call.api.usage(reply)
+        return call.api.usage(reply) if call.kind is Kind.ANSWER else reported_usage(reply)
     return None

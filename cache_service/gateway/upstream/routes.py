@@ -6,7 +6,9 @@ from fnmatch import fnmatchcase
 from urllib.parse import quote
 
 from cache_service.core.request import CacheRequest
+from cache_service.gateway.protocols.schemas import property_orders
 from cache_service.gateway.requests.call import Call
+from cache_service.gateway.upstream.azure import api_version
 from cache_service.gateway.upstream.backends import Backend, Backends
 from cache_service.gateway.upstream.checks import Checks
 from cache_service.gateway.wire import encode, without
@@ -48,10 +50,24 @@ class Choice:
     checks: Checks | None
     progress: Progress
     is_fallback: bool = False
+    keys_schema_order: bool = True
 
     @property
     def conditions(self) -> object:
         """What must be equal, besides the request, for an answer to be reused."""
+        orders = property_orders(self.call.api, self.call.body) if self.keys_schema_order else []
+        version = api_version(self.backend.settings, self.call)
+        if orders or version:
+            return {"route": self._route_conditions, "orders": orders, "api_version": version}
+        return self._route_conditions
+
+    def as_first_released(self) -> "Choice | None":
+        """With the key that older entries have, if that is another: it ignored a schema's order."""
+        has_order = property_orders(self.call.api, self.call.body)
+        return replace(self, keys_schema_order=False) if has_order else None
+
+    @property
+    def _route_conditions(self) -> object:
         models = [(target.backend.name, target.call.model) for target in self.targets]
         if checks := self.checks:
             return [models, checks.required, checks.forbidden, checks.schema]

@@ -11,6 +11,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.errors import ProxyError
+from cache_service.gateway.protocols.endpoints import Kind
 from cache_service.gateway.requests.call import Call
 from cache_service.gateway.upstream.backends import Backend
 from cache_service.telemetry.logs import note
@@ -33,6 +34,8 @@ class CallTrace:
             return
         gemini, url = call.api.protocol == "gemini", backend.settings.base_url
         operation, model = "generate_content" if gemini else "chat", (call.model or "")[:_MAX_MODEL]
+        if call.kind is not Kind.ANSWER:
+            operation = "embeddings" if call.kind is Kind.EMBEDDING else "pass_through"
         model = "".join(filter(str.isprintable, model))
         self._span = metrics.tracer.start_span(
             f"{operation} {model}".strip(),

@@ -57,9 +57,9 @@ def backend_named(name: str, backends: Mapping[str, BackendSettings]) -> Backend
             f"Batches go straight to the provider, so they need the address and key of the "
             f"backend {name!r}. Pass the service's settings with --config."
         )
-    if backends[name].protocol not in BATCH_APIS:
+    if backends[name].protocol not in BATCH_APIS or backends[name].is_azure:
         raise SetupError(
-            f"--batch serves OpenAI and Anthropic backends, and {name!r} is neither. Warm its "
+            f"--batch serves OpenAI's and Anthropic's own APIs, and {name!r} is neither. Warm its "
             "lines from a file of their own, without --batch."
         )
     return Backend(name, backends[name])

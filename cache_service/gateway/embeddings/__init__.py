@@ -1,0 +1,1 @@
+"""The exact cache of embeddings, with one entry for each input."""
