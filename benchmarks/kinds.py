@@ -1,6 +1,6 @@
 """What the reading of request kinds and the reuse guards refuse, on another author's examples.
 
-Usage: python -m benchmarks.kinds [--fitted] [--banking77 FILE]
+Usage: python -m benchmarks.kinds [--banking77 FILE]
 """
 
 import argparse
@@ -43,19 +43,22 @@ async def refuses_text(matcher: Matcher, reuse: Reuse, row: dict) -> bool:
     if row["role"] == "answer":
         return await reuse.states_records(KEY.audience, json.dumps(text).encode())
     kinds = (await matcher.read(KEY.audience, text)).kinds
-    return row["label"] in kinds if row["label"] in KINDS else bool(kinds)
+    if row["label"] == "ordinary":
+        return bool(kinds)
+    # The personal set's other questions were not labelled for the other kinds.
+    return (row["label"] if row["label"] in KINDS else "personal") in kinds
 
 
-async def main(fitted: bool, banking77: Path | None) -> None:
+async def main(banking77: Path | None) -> None:
     models, refused = load_models(ModelSettings()), defaultdict(list)
     matcher = Matcher(models.embedder, models.judge, deadline=600, queue=8)
     reuse = Reuse(matcher)
-    for row in shipped_rows("kinds/reuse-fit" if fitted else "kinds/reuse-test"):
+    for row in shipped_rows("kinds/reuse-test"):
         refused[f"pair: {row['kind']}", row["lang"]].append(await refuses_pair(matcher, reuse, row))
     personal = [
         {**r, "text": r["query"], "role": "question"} for r in shipped_rows("personal/test")
     ]
-    for row in [] if fitted else [*shipped_rows("kinds/test"), *personal]:
+    for row in [*shipped_rows("kinds/test"), *personal]:
         name = f"{row['role']}: {row['label']}"
         refused[name, row["lang"]].append(await refuses_text(matcher, reuse, row))
     for row in random.Random(0).sample(read_rows(banking77), 2_000) if banking77 else ():
@@ -69,6 +72,5 @@ async def main(fitted: bool, banking77: Path | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fitted", action="store_true", help="the pairs that were fitted on")
     parser.add_argument("--banking77", type=Path, metavar="FILE")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -86,7 +86,7 @@ async def test_where_the_wording_is_the_task_only_the_same_text_hits(cache, firs
 
 @pytest.mark.parametrize(
     "system",
-    ["You are the support bot of a translation agency.", "Answer in French.", "你是客服。"],
+    ["You answer questions about our French courses.", "Answer in French.", "你是客服。"],
 )
 async def test_other_system_prompts_allow_paraphrases(cache, system):
     assert await second(cache, STORED, PARAPHRASE, context={"system": system}) is Reason.SEMANTIC

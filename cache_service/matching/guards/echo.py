@@ -15,13 +15,15 @@ Embed = Callable[[str], Floats | None]
 
 _EMAIL = regex.compile(r"(?<![\w.+-])([\w.+-]+)@[\w.-]+", regex.A)
 _NUMBER = regex.compile(r"\d(?:[ ()-]{0,2}\d)+")
+_BESIDE_NUMBER = regex.compile(
+    r"\p{Han}{0,6}(?P<number>\d+)(?:[号號栋棟幢楼樓室弄]|(?: \p{Latin}+){1,3})"
+)
 _CODE = regex.compile(r"\b(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{3,}", regex.A)
 _GREETING = "|".join(("hi", "hello", "hey", "dear", "thanks", "welcome", *lexicon.TITLES))
 _ADDRESSED = regex.compile(
-    rf"\b(?i:{_GREETING})[.,]? +(\p{{L}}+)"
-    r"|(?:^|[,.!?] |\b(?i:yes|no|sure|you) )(\p{Lu}[\p{L}--\p{Han}]+)(?:[,.!?:]|\p{Han}|$)"
-    r"|(\p{Lu}\p{Latin}+)(?=[,!])|(\p{Latin}+),? ?[您你]好",
-    regex.V1 | regex.M,
+    rf"\b(?i:{_GREETING})[.,]? +(?P<greeted>\p{{Latin}}+)|(?P<greeted>\p{{Latin}}+),? ?[您你]好"
+    r"|(?P<called>\p{Lu}\p{Latin}+)(?=[,!])"
+    r"|(?<=^|, |\b(?i:yes|no|sure|you) )(?P<called>\p{Lu}\p{Latin}+)(?=[.?:]|\p{Han}|$)"
 )
 _ADDRESSED_IN_CHINESE = regex.compile(
     rf"(\p{{Han}})(?:{lexicon.CHINESE_TITLE}|[,]?[您你]好)|[小老阿](\p{{Han}})(?=[,!。您你])"
@@ -38,7 +40,7 @@ _CLAUSES = 3
 def repeats_details(stored: str, answer: str, query: str) -> bool:
     """A name or a contact detail. Circumstances are for the fitted heads."""
     stored, answer, query = fold_width(stored), fold_width(answer), fold_width(query)
-    checks = _repeats_contact, _repeats_name, _repeats_chinese_name
+    checks = _repeats_contact, _repeats_address, _repeats_name, _repeats_chinese_name
     return any(check(stored, answer, query) for check in checks)
 
 
@@ -99,7 +101,12 @@ def _repeated(stored: str, answer: str, query: str) -> set[str]:
 def _repeats_contact(stored: str, answer: str, query: str) -> bool:
     """A mailbox, a code, or a number or its last digits, however they are spaced."""
     stored, answer, query = stored.casefold(), answer.casefold(), query.casefold()
-    tokens = [*_EMAIL.findall(stored), *_CODE.findall(stored)]
+    boxes = [
+        box
+        for box in _EMAIL.findall(answer)
+        if _has_word(stored, box) and not lexicon.frequency(box)
+    ]
+    tokens = [*_EMAIL.findall(stored), *boxes, *_CODE.findall(stored)]
     if any(_has_word(answer, token) and not _has_word(query, token) for token in tokens):
         return True
     answered = set(_numbers(answer))
@@ -109,6 +116,25 @@ def _repeats_contact(stored: str, answer: str, query: str) -> bool:
         or any(number[at : at + 4] in digits for at in range(len(number) - 3))
         for number in set(_numbers(stored)) - set(_numbers(query))
     )
+
+
+def _repeats_address(stored: str, answer: str, query: str) -> bool:
+    """An uncommon word from beside a number that the new question lacks: a street, or an estate."""
+    for found in _BESIDE_NUMBER.finditer(stored):
+        if found["number"] not in query:
+            runs = [
+                run[at : at + 3]
+                for run in lexicon.HAN.findall(found[0])
+                for at in range(len(run) - 2)
+            ]
+            words = [w for w in _repeated(found[0], answer, query) if w.isascii() and w.isalpha()]
+            if any(
+                run in answer and run not in query and not lexicon.frequency(run) for run in runs
+            ):
+                return True
+            if any(lexicon.frequency(word) < 4 and word.title() in answer for word in words):
+                return True
+    return False
 
 
 def _numbers(text: str) -> Iterator[str]:
@@ -124,20 +150,23 @@ def _repeats_name(stored: str, answer: str, query: str) -> bool:
     asked = set(lexicon.words(lexicon.plain(query)))
     said = [word for word in lexicon.words(stored) if lexicon.plain(word) not in asked]
     surplus = {lexicon.plain(word) for word in said if word.isalpha()}
-    gave_name = any(_is_plainly_name(word, stored) for word in said if word.isascii())
+    gave_name = any(
+        lexicon.is_name(word) and (word.istitle() or lexicon.frequency(word) < _EVERYDAY)
+        for word in said
+        if word.isascii() and lexicon.frequency(word) < 5.5
+    )
     for found in _ADDRESSED.finditer(answer):
-        word, greeted = next(filter(None, found.groups())), found[1] or found[4]
-        could_be_name = lexicon.is_name(word) or lexicon.frequency(word) < (4.5 if greeted else 3)
-        if could_be_name and lexicon.plain(word) in surplus:
+        word = found["greeted"] or found["called"]
+        is_rare = lexicon.frequency(word) < (4.5 if found["greeted"] else 3)
+        is_spelt_so = word in said and word.istitle() and lexicon.frequency(word) < 4.5
+        if is_spelt_so or ((is_rare or lexicon.is_name(word)) and lexicon.plain(word) in surplus):
             return True
         # A nickname: Liz for Elizabeth.
-        is_unusual = (
-            could_be_name
-            and not found[3]
-            and word[0].isupper()
-            and lexicon.frequency(word) < _EVERYDAY
+        is_nickname = word[0].isupper() and (
+            lexicon.is_given_name(word) or (is_rare and found["greeted"])
         )
-        if gave_name and is_unusual and lexicon.plain(word) not in asked:
+        opens = not answer[: found.start("called")].strip() and lexicon.frequency(word) >= _EVERYDAY
+        if gave_name and is_nickname and not opens and lexicon.plain(word) not in asked:
             return True
     capitalised = {lexicon.plain(word) for word in regex.findall(r"\p{Lu}\p{Latin}+", answer)}
     return any(

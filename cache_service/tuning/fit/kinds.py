@@ -24,8 +24,9 @@ from cache_service.tuning.files.pairs import shipped_rows
 
 Row = dict[str, Any]
 
-_KIND_SETS = ("en", "en-2", "zh", "zh-2", "twins")
+_KIND_SETS = ("en", "en-2", "zh", "zh-2", "twins", "mixed")
 _TOPIC_SETS = ("en-1", "en-2", "en-3", "zh-1", "zh-2", "zh-3")
+_ECHO_KINDS = ("contact", "circumstance", "unrepeated", "reworded")
 _FRAGMENTS = 600
 _PLENTIFUL = 0.35
 """The weight of ordinary examples from the other eval sets, which far outnumber the rest."""
@@ -34,12 +35,13 @@ _EMBEDDING = 0.5
 _SLIGHT = 0.2
 _MISLABELLED = 1
 _LEANINGS = {
-    "time_bound": 0.3,
+    "personal": 0.7,
+    "time_bound": 0.1,
     "creative": 0.3,
-    "wording": 0.3,
-    "system": -0.5,
+    "wording": 0.6,
+    "system": -0.3,
     "aside": 2.5,
-    "echo": 1.5,
+    "echo": 2,
 }
 """Added to a head's log-odds, since a miss costs less than a wrong hit. By cross-validation."""
 
@@ -110,6 +112,9 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
         # The topics' symptoms and complaints would blunt the personal head.
         plenty = some(tidy if kind is Reason.PERSONAL else [*tidy, *messy], False, _PLENTIFUL)
         plenty += some(impersonal, False)
+        if kind is Reason.PERSONAL:
+            yield kind, found + plenty
+            continue
         # Those sets were not labelled by kind, and hold some poems and forecasts.
         first = head_from(fit_head("", found, 0))
         yield kind, found + [e for e in plenty if first.log_odds(e.runs, e.vector) < _MISLABELLED]
@@ -123,7 +128,7 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
     general = some(labelled("answer", "ordinary"), False) + some(answers, False, _PLENTIFUL)
     yield "answer", some(labelled("answer", "personal"), True) + general
 
-    reuse = [row for row in shipped_rows("kinds/reuse-fit") if row["answer"] != "-"]
+    reuse = [row for row in shipped_rows("kinds/reuse-fit") if row["kind"] in _ECHO_KINDS]
     asides = [(aside(r["a"], r["b"], embed), r["kind"] != "reworded", 1.0) for r in reuse]
     # A tidy set's stored question is plain, though its paraphrase may have a story.
     asides += [(aside(r["a"], r["b"], embed), False, _PLENTIFUL) for r in pairs]

@@ -1,0 +1,100 @@
+"""How many more questions hit as the cache sees more of them. docs/quality.md has the method.
+
+Usage: python -m benchmarks.learning topics|growth [--set NAME]
+       python -m benchmarks.learning banking77 --file FILE
+"""
+
+import argparse
+import asyncio
+import json
+import random
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.support import read_rows
+from cache_service import Cache, Question, open_cache
+from cache_service.tuning.files.pairs import shipped_rows
+
+ANSWERS = Path(__file__).with_name("banking77-answers.json")
+TTL = 86_400
+
+
+def question(query: str, partition: str, language: str) -> Question:
+    """With a user and a ttl, so that questions about one's own card or order take part."""
+    return Question(query, user="one", language=language, context=[partition])
+
+
+async def topics(cache: Cache, rows: list[dict], stored: int, variants: int) -> Counter:
+    """Store some wordings of every topic, then ask its last four, and four of its traps."""
+    name, counts = f"{stored} {variants}", Counter()
+    for row in rows:
+        for number, query in enumerate(row["wordings"][:stored]):
+            answer = row["answers"][number % variants]
+            await cache.store(question(query, name, row["lang"]), answer, ttl=TTL)
+    for row in rows:
+        traps = [
+            trap["wordings"][at % len(trap["wordings"])] for at, trap in enumerate(row["traps"])
+        ]
+        for query, is_trap in [(q, False) for q in row["wordings"][-4:]] + [
+            (q, True) for q in traps[:4]
+        ]:
+            found = await cache.lookup(question(query, name, row["lang"]))
+            right = not is_trap and found.answer in row["answers"]
+            counts[row["lang"], "right" if right else "wrong" if found.hit else "miss"] += 1
+            counts[row["lang"], "lookups"] += 1
+    return counts
+
+
+def show(title: str, counts: Counter) -> None:
+    for language in sorted({language for language, _ in counts}):
+        right, wrong, lookups = (counts[language, what] for what in ("right", "wrong", "lookups"))
+        print(
+            f"{title}, {language}: {2 * right / lookups:.1%} of {lookups // 2} wordings served, "
+            f"{wrong / lookups:.1%} of {lookups} lookups wrong",
+            flush=True,
+        )
+
+
+async def banking77(cache: Cache, path: Path, total: int) -> None:
+    draw, answers, counts = random.Random(0), json.loads(ANSWERS.read_bytes()), Counter()
+    for number, row in enumerate(draw.sample(read_rows(path), total), 1):
+        asked, fitting = question(row["text"], "bank", "en"), answers[row["intent"]]
+        found = await cache.lookup(asked)
+        counts.update([str(found.reason), "right" if found.answer in fitting else "other"])
+        if not found.hit:
+            await cache.store(asked, draw.choice(fitting), ttl=TTL)
+        if number % 1_000 == 0:
+            hits, right = counts["exact"] + counts["semantic"], counts.pop("right", 0)
+            del counts["other"]
+            print(
+                f"Up to {number}: {hits / 1_000:.1%} hit, {right / max(hits, 1):.1%} right;",
+                dict(counts),
+                flush=True,
+            )
+            counts.clear()
+
+
+async def main(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder) / "cache.toml"
+        config.write_text("[models]\ndeadline = 600")
+        async with open_cache(config, data_dir=folder) as cache:
+            rows = shipped_rows(f"topics/{options.set}")
+            if options.part == "banking77":
+                await banking77(cache, options.file, options.questions)
+            elif options.part == "topics":
+                show("Ten wordings, one answer", await topics(cache, rows, 10, 1))
+                show("Ten wordings, four answers", await topics(cache, rows, 10, 4))
+            else:
+                for stored in (1, 3, 6, 10):
+                    show(f"{stored} stored", await topics(cache, rows, stored, 1))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["topics", "growth", "banking77"])
+    parser.add_argument("--set", default="outside", help="a file of evalsets/topics")
+    parser.add_argument("--file", type=Path, help="Banking77, with `text` and `intent`")
+    parser.add_argument("--questions", type=int, default=3_000)
+    asyncio.run(main(parser.parse_args()))
