@@ -35,7 +35,7 @@ _EMBEDDING = 0.5
 _SLIGHT = 0.2
 _MISLABELLED = 1
 _LEANINGS = {
-    "personal": 0.7,
+    "personal": 0.4,
     "time_bound": 0.1,
     "creative": 0.3,
     "wording": 0.6,
@@ -105,16 +105,17 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
     tidy += _fragments(tidy, random)
     messy = [wording for topic in topics for wording in random.sample(topic["wordings"], 5)]
 
-    labels, impersonal = {"ordinary", *KINDS}, labelled("question", "howto", "general")
-    for kind in KINDS:
-        found = some(labelled("question", kind), True, 2 if kind is Reason.PERSONAL else 3)
-        found += some(labelled("question", *labels - {kind}), False)
-        # The topics' symptoms and complaints would blunt the personal head.
-        plenty = some(tidy if kind is Reason.PERSONAL else [*tidy, *messy], False, _PLENTIFUL)
-        plenty += some(impersonal, False)
-        if kind is Reason.PERSONAL:
-            yield kind, found + plenty
-            continue
+    # The topics' symptoms and complaints would blunt the personal head.
+    personal = some(labelled("question", "personal"), True, 2)
+    personal += some(labelled("question", "howto", "general"), False, 2)
+    personal += some(labelled("question", "ordinary", *KINDS[1:]), False, 0.2)
+    yield Reason.PERSONAL, personal + some(tidy, False, _PLENTIFUL)
+
+    for kind in KINDS[1:]:
+        found = some(labelled("question", kind), True, 3)
+        found += some(labelled("question", *{"ordinary", *KINDS} - {kind}), False)
+        plenty = some([*tidy, *messy], False, _PLENTIFUL)
+        plenty += some(labelled("question", "howto", "general"), False)
         # Those sets were not labelled by kind, and hold some poems and forecasts.
         first = head_from(fit_head("", found, 0))
         yield kind, found + [e for e in plenty if first.log_odds(e.runs, e.vector) < _MISLABELLED]
