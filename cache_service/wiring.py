@@ -7,8 +7,14 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -57,6 +63,11 @@ class Service(Parts):
     @cached_property
     def cache(self) -> Cache:
         return Cache(self)
+
+    def with_settings(self, settings: Settings) -> "Service":
+        """Over the same stores and models."""
+        tenants = {name: tenant.rules for name, tenant in settings.tenants.items()}
+        return replace(self, settings=settings, tenants=tenants)
 
 
 def prepare_models(settings: ModelSettings) -> tuple[Prepared, Prepared]:
@@ -166,7 +177,9 @@ async def open_service(
     models: Models | None = None,
     clock: Callable[[], float] = time.time,
     tracer: Tracer | None = None,
+    maintain: bool = True,
 ) -> AsyncIterator[Service]:
+    """Without `maintain`, the caller runs `maintaining` for as long as it uses the service."""
     storage, options = settings.storage, settings.models
     async with AsyncExitStack() as stack:
         folder = _own_a_folder(stack, storage)
@@ -203,9 +216,17 @@ async def open_service(
             candidates=options.candidates,
             judged=options.judged,
         )
-        shared = storage.redis_url is not None
-        async with maintained(service, sweep_interval=storage.sweep_interval, shared=shared):
-            yield service
+        if maintain:
+            await stack.enter_async_context(maintaining(service))
+        yield service
+
+
+def maintaining(service: Service) -> AbstractAsyncContextManager[None]:
+    """The background jobs, for this service's tenants."""
+    storage = service.settings.storage
+    service.ledger.add_tenants(service.tenants)
+    shared = storage.redis_url is not None
+    return maintained(service, sweep_interval=storage.sweep_interval, shared=shared)
 
 
 @asynccontextmanager

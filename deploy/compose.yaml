@@ -7,6 +7,7 @@ x-replica: &replica
   environment:
     CACHE_SERVICE_TENANTS__DEFAULT__API_KEYS: '["${CACHE_API_KEY:?see docs/deploy.md}"]'
     CACHE_SERVICE_STORAGE__REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/deploy.md}@redis:6379/0
+    CACHE_SERVICE_SERVER__STOP_TIMEOUT: "100"
     CACHE_SERVICE_STORAGE__QDRANT_URL: http://qdrant:6333
     CACHE_SERVICE_STORAGE__QDRANT_API_KEY: ${QDRANT_API_KEY:?see docs/deploy.md}
   volumes:

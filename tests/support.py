@@ -61,9 +61,9 @@ async def eventually(condition, patience=60):
 
 
 @asynccontextmanager
-async def serving(app):
+async def serving(app, lifespan="on"):
     """Serve an ASGI app over real HTTP on a free loopback port, and give its URL."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="on"))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan=lifespan))
     server.config.load()
     server.lifespan = server.config.lifespan_class(server.config)
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -39,9 +39,12 @@ class _App(FastAPI):
         return Observed(stack, service.metrics, service.settings.logs)
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, earlier: FastAPI | None = None) -> FastAPI:
+    """`earlier` is the application that this one replaces, after a change of settings."""
     gateway = Gateway(service.settings, service)
-    recorder = Recorder(service)
+    recorder = earlier.state.recorder if earlier else Recorder(service)
+    if earlier:
+        gateway.continue_from(earlier.state.gateway)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

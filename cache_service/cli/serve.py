@@ -4,6 +4,8 @@ import gc
 import logging
 import signal
 import socket
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
     from cache_service.settings.root import Settings
 
+_HANG_UP = getattr(signal, "SIGHUP", None)
+
 log = logging.getLogger(__name__)
 
 
@@ -25,7 +29,13 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")] = 8080,
     data_dir: DataDir = None,
 ) -> None:
-    """Run the service. The first start downloads and prepares the models."""
+    """Run the service. The first start downloads and prepares the models.
+
+    SIGHUP reads the settings again.
+    """
+    if _HANG_UP is not None:
+        signal.signal(_HANG_UP, signal.SIG_IGN)
+
     import asyncio
 
     import uvicorn
@@ -36,7 +46,8 @@ def serve(
     from cache_service.telemetry.traces import open_tracer
 
     with plain_errors():
-        settings = load_settings(config, data_dir=data_dir)
+        read = partial(load_settings, config, data_dir=data_dir)
+        settings = read()
         if settings.keyless and not is_loopback(host):
             raise SetupError(
                 f"Refusing to listen on {host} with no API key: only loopback is allowed. Add "
@@ -50,7 +61,7 @@ def serve(
             _bind(host, port) as listener,
             asyncio.Runner(loop_factory=loops) as runner,
         ):
-            runner.run(_run(settings, listener, tracer))
+            runner.run(_run(settings, read, listener, tracer))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -69,17 +80,32 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _run(settings: "Settings", listener: socket.socket, tracer: "Tracer | None") -> None:
-    import uvicorn
+async def _run(
+    settings: "Settings",
+    read: Callable[[], "Settings"],
+    listener: socket.socket,
+    tracer: "Tracer | None",
+) -> None:
+    import asyncio
 
-    from cache_service.api.app import create_app
+    # A signal that comes while the models load, or during a reload, is acted on afterwards.
+    signalled = asyncio.Event()
+    if _HANG_UP is not None:
+        asyncio.get_running_loop().add_signal_handler(_HANG_UP, signalled.set)
+
+    from cache_service.api.reload import Reloadable
+    from cache_service.api.server import Server
     from cache_service.wiring import open_service
 
-    async with open_service(settings, tracer=tracer) as service:
-        # Access logs are off: they cost time on every hit, and a URL can carry a key.
-        options = uvicorn.Config(
-            create_app(service), log_config=None, access_log=False, lifespan="on"
-        )
+    async def reload_when_signalled() -> None:
+        while await signalled.wait():
+            signalled.clear()
+            await app.reload()
+
+    async with (
+        open_service(settings, tracer=tracer, maintain=False) as service,
+        (app := Reloadable(service, read)).running(),
+    ):
         # What is loaded by now stays for good, and a full collection of it would stall requests.
         gc.freeze()
         # Uvicorn raises the signal again once it has drained, which would skip closing the stores.
@@ -89,7 +115,11 @@ async def _run(settings: "Settings", listener: socket.socket, tracer: "Tracer | 
         listener.listen()
         address = f"[{host}]" if ":" in host else host
         log.info("Ready at http://%s:%d, with data in %s", address, port, settings.storage.data_dir)
-        await uvicorn.Server(options).serve([listener])
+        reloading = asyncio.create_task(reload_when_signalled())
+        try:
+            await Server(app).serve([listener])
+        finally:
+            reloading.cancel()
 
 
 def prepare(config: Config = None) -> None:

@@ -70,6 +70,14 @@ class Gateway:
             for event in Protection.model_fields:
                 metrics.protection.labels(tenant, event)
 
+    def continue_from(self, earlier: "Gateway") -> None:
+        """After a change of settings, keep what is known of backends, and their calls' places."""
+        self._quotas.queues = earlier._quotas.queues
+        self._forwarder.prompt_cache = earlier._forwarder.prompt_cache
+        self.accounts.explained = earlier.accounts.explained
+        if self._settings.backends == earlier._settings.backends:
+            self._dispatcher.breakers.update(earlier._dispatcher.breakers)
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         if self._settings.backends:

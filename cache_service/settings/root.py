@@ -38,6 +38,7 @@ from cache_service.settings.tenants import TenantSettings
 
 class ServerSettings(Section):
     max_body_bytes: PositiveInt = 4 << 20
+    stop_timeout: float = Field(25.0, ge=0, le=86_400)
 
 
 class Settings(BaseSettings):

@@ -246,6 +246,9 @@ class Ledger(
     async def tenants(self) -> Sequence[str]:
         """All that have anything in the ledger, whether or not the settings name them."""
 
+    def add_tenants(self, tenants: Collection[str]) -> None:
+        """Have the feed, the sweeper and the health check cover these too."""
+
     async def check(self) -> int:
         """Raise unless the ledger can be read and written. Returns the keys its server evicted."""
 

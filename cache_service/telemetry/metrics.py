@@ -48,6 +48,9 @@ class Metrics:
             "Keys that Redis has evicted since it started",
             registry=self.registry,
         )
+        self.reloads = self.counter("reloads", "Readings of the settings on SIGHUP", "outcome")
+        for outcome in ("applied", "refused"):
+            self.reloads.labels(outcome)
         self.proxy_dollars = self.counter("proxy_dollars", "US dollars", "tenant", "account")
         self.http_requests = self.counter("http_requests", "Requests", "route", "status")
         self.lookup_seconds = self._histogram("lookup", "Whole lookups", "reason", LOOKUP_BUCKETS)

@@ -51,6 +51,8 @@ spec:
               value: redis://:$(REDIS_PASSWORD)@redis:6379/0
             - name: CACHE_SERVICE_STORAGE__QDRANT_URL
               value: http://qdrant:6333
+            - name: CACHE_SERVICE_SERVER__STOP_TIMEOUT
+              value: "100"
           # A new pod must reach its stores. After that it stays in the Service while they are
           # down, because it still answers with misses and forwards to the providers.
           startupProbe:

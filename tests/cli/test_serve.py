@@ -1,8 +1,11 @@
 """The real command, in a process of its own."""
 
+import json
+import signal
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -75,3 +78,70 @@ def test_a_port_in_use_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
         assert f"127.0.0.1:{port}" in refusal("--port", port, "--data-dir", tmp_path)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="Windows has no SIGHUP")
+def test_sighup_drops_no_request_and_no_client_holds_up_a_stop(tmp_path):
+    config, done = tmp_path / "cache.toml", threading.Event()
+    backend = socket.create_server(("127.0.0.1", 0))
+    backend.settimeout(120)
+    silent = f'protocol = "openai"\nbase_url = "http://127.0.0.1:{backend.getsockname()[1]}"'
+
+    def lookup(key):
+        headers = {"x-api-key": key}
+        return process.client.post("/v1/lookup", json={"query": STORED}, headers=headers)
+
+    def keep_asking():
+        statuses = set()
+        while not done.is_set():
+            statuses.add(lookup("kept").status_code)
+        return statuses
+
+    def reload(text, said):
+        config.write_text(text)
+        process.popen.send_signal(signal.SIGHUP)
+        while said not in process.log.read_text("utf-8"):
+            assert process.popen.poll() is None
+            time.sleep(0.02)
+
+    config.write_text('[tenants.acme]\napi_keys = ["kept", "old"]')
+    with (
+        backend,
+        serve_process(tmp_path, "--config", config) as process,
+        ThreadPoolExecutor() as pool,
+    ):
+        traffic = pool.submit(keep_asking)
+        try:
+            reload("[tenants.acme", "Reload refused")
+            assert lookup("old").status_code == 200
+            more = f"[server]\nstop_timeout = 3.5\n[backends.silent]\n{silent}"
+            reload(f'[tenants.acme]\napi_keys = ["kept", "new"]\n{more}', "Reloaded")
+            assert [lookup(key).status_code for key in ("old", "new")] == [401, 200]
+        finally:
+            done.set()
+        assert traffic.result() == {200}
+
+        def send(path, body, length):
+            client = socket.create_connection(("127.0.0.1", process.client.base_url.port), 120)
+            head = f"POST {path} HTTP/1.1\r\nHost: x\r\nx-api-key: new\r\nContent-Length: {length}"
+            client.sendall(f"{head}\r\n\r\n{body}".encode())
+            return client
+
+        chat = json.dumps({"model": "m", "messages": [{"role": "user", "content": STORED}]})
+        query = json.dumps({"query": STORED})
+        with (
+            send("/v1/lookup", query[:5], len(query)),
+            send("/v1/lookup", query[:5], len(query)) as slow,
+            send("/v1/chat/completions", chat, len(chat)),
+            backend.accept()[0],
+        ):
+            process.popen.terminate()
+            time.sleep(0.3)
+            slow.sendall(query[5:].encode())
+            assert slow.recv(100).startswith(b"HTTP/1.1 200")
+            assert process.popen.wait(60) == 0
+    log = process.log.read_text("utf-8")
+    assert log.count("body had not arrived") == 1
+    assert "closed 1 connections at server.stop_timeout" in log
+    assert "Traceback" not in log
+    assert (tmp_path / "data" / "index" / "index.zip").exists()

@@ -36,7 +36,7 @@ class Accounts:
         self._clock = clock
         self._pending = defaultdict[str, Counter[str]](Counter)
         self._saving = asyncio.Lock()
-        self._explained = LRUCache[tuple[str, str], str](_EXPLAINED)
+        self.explained = LRUCache[tuple[str, str], str](_EXPLAINED)
         self._logged: TTLCache[tuple[str, str, Outcome], bool] = TTLCache(_EXPLAINED, _LOG_EVERY)
         self._metrics = metrics
 
@@ -104,10 +104,10 @@ class Accounts:
         self._metrics.prompt_cache.labels(call.tenant, outcome).inc()
         self._add(call, {f"outcome.{outcome}": 1})
         if diagnosis.detail:
-            self._explained[call.tenant, model] = f"{outcome}: {diagnosis.detail}"
+            self.explained[call.tenant, model] = f"{outcome}: {diagnosis.detail}"
         if outcome in _WORTH_A_LOG_LINE and (call.tenant, model, outcome) not in self._logged:
             self._logged[call.tenant, model, outcome] = True
-            explained = self._explained[call.tenant, model]
+            explained = self.explained[call.tenant, model]
             log.info("Prompt cache missed for %s on %r: %r", call.tenant, model, explained)
 
     async def save(self) -> None:
@@ -122,7 +122,7 @@ class Accounts:
 
     async def report(self, tenant: str) -> Report:
         await self.save()
-        explained = {model: text for (who, model), text in self._explained.items() if who == tenant}
+        explained = {model: text for (who, model), text in self.explained.items() if who == tenant}
         return report_of(tenant, await self._ledger.counts(tenant), explained)
 
 

@@ -49,7 +49,7 @@ class Quotas:
         self._clock = clock
         self._own_windows = Windows()
         """Used while the ledger is down, when each replica counts for itself."""
-        self._queues = WeakValueDictionary[str, FairQueue]()
+        self.queues = WeakValueDictionary[str, FairQueue]()
         self._settling: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
@@ -118,7 +118,8 @@ class Quotas:
     ) -> AsyncIterator[None]:
         name, loop = digest(target.backend.name, target.call.model), asyncio.get_running_loop()
         rates, who = rates_named(name, limits), f"The backend {target.backend.name!r}"
-        queue = self._queues.setdefault(name, FairQueue(limits.concurrency, limits.queue))
+        size = limits.concurrency, limits.queue
+        queue = self.queues.setdefault(digest(name, size), FairQueue(*size))
         give_up = min(progress.deadline, loop.time() + limits.queue_wait)
 
         async def wait_for_rates() -> None:

@@ -26,7 +26,7 @@ class Dispatcher:
     quotas: Quotas
     accounts: Accounts
     clock: Callable[[], float]
-    _breakers: LRUCache[str, Breaker] = field(default_factory=lambda: LRUCache(_BREAKERS))
+    breakers: LRUCache[str, Breaker] = field(default_factory=lambda: LRUCache(_BREAKERS))
 
     async def dispatch(self, choice: Choice, reason: Reason, outlet: Outlet) -> Answer:
         for step, target in enumerate(choice.targets, 1):
@@ -99,7 +99,7 @@ class Dispatcher:
         if (settings := miss.backend.settings.breaker) is None:
             return None
         name = digest(miss.backend.name, miss.call.model)
-        return self._breakers.setdefault(name, Breaker(settings))
+        return self.breakers.setdefault(name, Breaker(settings))
 
     def _heed(self, breaker: Breaker | None, miss: Miss) -> None:
         if breaker and (wait := breaker.wait(self.clock())):

@@ -82,7 +82,7 @@ class Attempt:
         return {"cost": self.cost or 0, "unpriced": int(unpriced), "passed": int(passed)}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Forwarder:
     backends: Backends
     prompt_cache: PromptCache

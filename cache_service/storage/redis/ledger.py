@@ -403,6 +403,9 @@ class RedisLedger:
         found = await self._scan(tenant, "head", "d:*")
         return {name[2:]: records.state_from(state) for name, state in found.items()}
 
+    def add_tenants(self, tenants: Collection[str]) -> None:
+        self._tenants = sorted({*self._tenants, *tenants})
+
     async def check(self) -> int:
         evicted = max([await self._call(tenant, "check") for tenant in self._tenants], default=0)
         await self._confirm_counts()

@@ -366,6 +366,9 @@ class SqliteLedger:
     async def documents(self, tenant: str) -> States:
         return _states_in(self._select("SELECT * FROM documents WHERE tenant = ?", tenant))
 
+    def add_tenants(self, tenants: Collection[str]) -> None:
+        """Every tenant in the file is covered already."""
+
     async def check(self) -> int:
         await self.cursor()
         if self._db.write_failed:
