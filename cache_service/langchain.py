@@ -129,6 +129,8 @@ class LangChainCache(BaseCache):
         if (question := self._question(prompt, llm_string)) is None:
             return None
         found = self._client.lookup(question)
+        if isinstance(found.answer, str):  # An operator wrote it.
+            return [Generation(text=found.answer)]
         if found.match is not None:
             template = self._options.get(self._usual).template
             same = found.match.query == question.query and not template

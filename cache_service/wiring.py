@@ -23,6 +23,7 @@ from opentelemetry.trace import Tracer
 
 from cache_service.cache.cache import Cache
 from cache_service.cache.maintenance.buffers import HitBuffer, ReviewBuffer
+from cache_service.cache.maintenance.misses import MissBuffer
 from cache_service.cache.maintenance.schedule import maintained
 from cache_service.cache.parts import Parts
 from cache_service.core.errors import SetupError
@@ -210,6 +211,7 @@ async def open_service(
             policies=policies,
             hits=HitBuffer(ledger, clock),
             reviews=ReviewBuffer(ledger),
+            misses=MissBuffer(ledger, matcher, clock),
             metrics=metrics,
             faults=Faults(metrics),
             clock=clock,

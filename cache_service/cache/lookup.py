@@ -137,6 +137,8 @@ async def look_up(
         result = result_of(parts, request, found)
         if result.entry_id is not None:
             parts.hits.add(request.tenant, result.entry_id)
+        elif found.snapshot:
+            parts.misses.add(request, result, found.snapshot)
         return result
 
     return await parts.metrics.observe(request.question, recorded())

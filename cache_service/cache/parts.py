@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cache_service.cache.maintenance.buffers import HitBuffer, ReviewBuffer
+from cache_service.cache.maintenance.misses import MissBuffer
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.policy import TenantRules
 from cache_service.matching.agreement import Agreement
@@ -28,6 +29,7 @@ class Parts:
     policies: Policies
     hits: HitBuffer
     reviews: ReviewBuffer
+    misses: MissBuffer
     metrics: Metrics
     faults: Faults
     clock: Callable[[], float]

@@ -34,6 +34,7 @@ class Sample:
         self._kind = "sample-" + digest(None if scopes is None else sorted(scopes))[:16]
         self._secret = secret
         self._now = now
+        self._counts = counts
         verdicts = [parts for parts, _ in live(counts, self._kind, now)]
         self._judged = {item for item, _ in verdicts}
         self._wrong = {item for item, verdict in verdicts if verdict == "wrong"}
@@ -45,6 +46,13 @@ class Sample:
     def draw(self, items: Iterable[str]) -> str | None:
         """Items with feedback stay in the draw: leaving them out would hide the wrong ones."""
         return min(set(items) - self._judged, key=self.ticket, default=None)
+
+    def verdict_on(self, item: str) -> bool | None:
+        return item not in self._wrong if item in self._judged else None
+
+    def names_of(self, item: str) -> list[str]:
+        """The counts that hold an item's verdict."""
+        return [name for name in self._counts if f":{self._kind}:{item}:" in name]
 
     def count_for(self, item: str, *, correct: bool) -> dict[str, int]:
         verdict = "right" if correct else "wrong"

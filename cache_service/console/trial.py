@@ -7,21 +7,41 @@ from cache_service.cache.lookup import find, result_of
 from cache_service.cache.parts import Parts
 from cache_service.core.entries import Entry
 from cache_service.core.question import Key, Question, digest
+from cache_service.core.request import CacheRequest
 from cache_service.core.results import LookupResult
 from cache_service.core.text import normalise
 
+Documents = dict[str, str | None] | None
 
-async def try_question(parts: Parts, question: Question, key: Key | None = None) -> LookupResult:
-    # A trial lists no documents unless it is given some, even where the tenant requires them.
+
+def question_at(key: Key, query: str, documents: Documents = None) -> Question:
+    """Without its context, of which the key holds only a hash."""
+    who = key.audience
+    return Question(
+        query,
+        tenant=who.tenant,
+        scope=who.scope,
+        user=who.user,
+        language=who.language,
+        documents=documents,
+    )
+
+
+def request_of(parts: Parts, question: Question, key: Key | None = None) -> CacheRequest:
+    # It lists no documents unless it is given some, even where the tenant requires them.
     request = request_for(parts, replace(question, documents={}))
-    request = replace(request, question=question, key=key or request.key)
-    return result_of(parts, request, await find(parts, request))
+    return replace(request, question=question, key=key or request.key)
 
 
-async def try_beside(parts: Parts, entry: Entry, query: str) -> LookupResult:
-    """Ask in an entry's own partition. Only the hash of its context is kept, so none is given."""
-    key, audience = entry.key, entry.key.audience
-    question = Question(query, tenant=audience.tenant, scope=audience.scope, user=audience.user)
+def request_beside(
+    parts: Parts, entry: Entry, query: str, documents: Documents = None
+) -> CacheRequest:
+    """Ask in an entry's own partition."""
+    key = entry.key
     if normalise(query) != normalise(entry.query):
-        key = Key(audience, key.partition, digest(key.partition, normalise(query)))
-    return await try_question(parts, question, key)
+        key = Key(key.audience, key.partition, digest(key.partition, normalise(query)))
+    return request_of(parts, question_at(key, query, documents), key)
+
+
+async def try_request(parts: Parts, request: CacheRequest) -> LookupResult:
+    return result_of(parts, request, await find(parts, request))

@@ -1,5 +1,6 @@
 """Pairs of questions that people have judged, or may wish to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cache_service.core.question import Audience, digest
@@ -43,6 +44,16 @@ class Feedback:
 
     def covers(self, audience: Audience) -> bool:
         return not self.local or audience.scope == self.audience.scope
+
+
+def in_force(verdicts: Sequence[Feedback]) -> list[Feedback]:
+    """Without those that call a pair right while another audience's verdict blocks it."""
+    wrong = {verdict.mark for verdict in verdicts if not verdict.correct}
+    return [
+        v
+        for v in verdicts
+        if not v.correct or wrong.isdisjoint(marks_against(v.audience, v.stored_query, v.query))
+    ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,7 @@ class TenantRules:
     min_confidence: float = 0.0
     max_entries: int = 100_000
     max_bytes: int = 1 << 30
+    list_misses: bool = True
 
 
 @dataclass(frozen=True, slots=True)

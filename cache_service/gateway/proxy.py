@@ -134,7 +134,7 @@ class Gateway:
         replaces = found is Reason.TIME_BOUND and request.explicit_ttl is not None
         if choice.call.directives.no_store or (is_bypass(found) and not replaces):
             fill.end(Ending.UNSHARED)
-            return await self._bypass(choice, found, outlet)
+            return replies.send_miss(await self._call(choice, found, outlet, request), None, outlet)
 
         async with self._fills.claimed(request, fill) as stored_by_another_replica:
             if stored_by_another_replica:
@@ -145,7 +145,7 @@ class Gateway:
             # The lookup may not have needed the embedding, and the backend's time is free to use.
             embedding = asyncio.create_task(self._embed(request))
             fill.task.add_done_callback(lambda _: embedding.cancel())
-            answer = await self._call(choice, found, outlet)
+            answer = await self._call(choice, found, outlet, request)
             result = await self._store(request, held.lease, answer, embedding)
             if result is not None:
                 fill.end(Ending.STORED if result.stored else Ending.UNSHARED)
@@ -248,11 +248,16 @@ class Gateway:
     async def _bypass(self, choice: Choice, reason: Reason, outlet: Outlet) -> None:
         replies.send_miss(await self._call(choice, reason, outlet), None, outlet)
 
-    async def _call(self, choice: Choice, reason: Reason, outlet: Outlet) -> Answer:
+    async def _call(
+        self, choice: Choice, reason: Reason, outlet: Outlet, missed: CacheRequest | None = None
+    ) -> Answer:
         if choice.call.directives.only_if_cached:
             message = f"No cached answer ({reason}), and the request says only-if-cached."
             raise RefusalError(504, message, {"x-should-retry": "false"})
-        return await self._dispatcher.dispatch(choice, reason, outlet)
+        answer = await self._dispatcher.dispatch(choice, reason, outlet)
+        if missed is not None and reason is not Reason.CACHE_CONTROL:
+            self._parts.misses.charge(missed, answer.cost)
+        return answer
 
     async def _store(
         self, request: CacheRequest, lease: str, answer: Answer, embedding: asyncio.Task[None]

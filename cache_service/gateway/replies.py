@@ -9,6 +9,7 @@ from cache_service.core.reasons import Reason
 from cache_service.core.results import LookupResult, StoreResult
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.outlet import Outlet
+from cache_service.gateway.protocols.answers import reply_saying
 from cache_service.gateway.protocols.schemas import contradicts, property_orders
 from cache_service.gateway.requests.call import Call, Reply
 from cache_service.gateway.requests.directives import hit_status, with_forward_status
@@ -59,13 +60,20 @@ def follows_schema(call: Call, hit: LookupResult) -> bool:
     return False
 
 
+def written(text: str) -> Json:
+    """What to store for an answer that a person wrote. A hit gives it the form of its own API."""
+    return {"format": FORMAT, "reply": text, "usage": None}
+
+
 def replay(
     call: Call, hit: LookupResult, now: float, *, collapsed: bool
 ) -> tuple[Reply, Usage | None]:
     """The reply for a hit, and the usage that it saves."""
     api, stored = call.api, hit.answer
     kept = stored["reply"]
-    if not _is_same_request(call, hit, stored):
+    if isinstance(kept, str):
+        kept = reply_saying(api, call.model, kept)
+    elif not _is_same_request(call, hit, stored):
         kept = api.without_reasoning(kept)
     reply = api.renewed(kept, call.body, now)
     body = b"".join(api.events(reply, call.body)) if call.stream else encode(reply)

@@ -74,6 +74,7 @@ class TenantSettings(Section):
     min_confidence: float = Field(_DEFAULTS.min_confidence, ge=0, le=1)
     max_entries: PositiveInt = _DEFAULTS.max_entries
     max_bytes: PositiveInt = _DEFAULTS.max_bytes
+    list_misses: bool = _DEFAULTS.list_misses
     user_from_request: bool = True
     stale_if_error: float = Field(_DEFAULTS.stale_if_error, ge=0, le=MAX_TTL)
     limits: TenantLimits = TenantLimits()

@@ -7,6 +7,7 @@ from typing import Protocol
 from cache_service.core.documents import Citation, States
 from cache_service.core.entries import Entry, Snapshot
 from cache_service.core.feedback import Feedback, Review
+from cache_service.core.misses import Miss
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge
 from cache_service.core.question import Key
@@ -161,6 +162,35 @@ class ReviewStore(Protocol):
         """Newest first."""
 
 
+class MissStore(Protocol):
+    """The questions that miss most often. A purge erases those that it covers."""
+
+    async def add_misses(
+        self, tenant: str, misses: Sequence[Miss], costs: Mapping[str, int], seen: Snapshot
+    ) -> bool:
+        """Add to counts, then to the costs of those held. False if a purge came after `seen`.
+
+        A full list is kept by the Space-Saving algorithm: a new question replaces the one of
+        lowest rank, and goes on from that rank. So one that has become frequent always gets in.
+        """
+
+    async def misses(self, tenant: str) -> Sequence[Miss]: ...
+
+    async def drop_misses(self, tenant: str, questions: Collection[str]) -> None: ...
+
+
+class EntryListing(Protocol):
+    """A tenant's entries, dead or alive, as people look through them."""
+
+    async def newest(
+        self, tenant: str, before: int | None, limit: int
+    ) -> Sequence[tuple[int, Entry]]:
+        """Up to `limit` entries with their numbers, which fall. None are left once it is empty."""
+
+    async def usage(self, tenant: str, ids: Collection[str]) -> tuple[int, Mapping[str, int]]:
+        """How many entries the tenant has, and the hits of those among `ids` that had any."""
+
+
 class CounterStore(Protocol):
     """Named totals."""
 
@@ -235,6 +265,8 @@ class Ledger(
     DocumentStore,
     FeedbackStore,
     ReviewStore,
+    MissStore,
+    EntryListing,
     CounterStore,
     QuotaStore,
     Coordinator,

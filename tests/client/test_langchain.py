@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 
+import httpx2
 import pytest
 from langchain_core.language_models import BaseChatModel, FakeListLLM
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -55,6 +56,16 @@ def test_paraphrases_hit_with_a_new_id_and_no_usage(cache):
     assert said(model, NEAR_MISS, STORED_ZH, PARAPHRASE_ZH) == "233"
     assert said(model, STORED, STORED, temperature=1) == "44"
     assert said(model, [HumanMessage([{"type": "text", "text": PARAPHRASE}])]) == "1"
+
+
+def test_an_answer_that_an_operator_wrote_is_served(cache, url):
+    model = chat_model(cache, response_metadata={"finish_reason": "length"})
+    assert said(model, STORED) == "1"
+    with httpx2.Client(base_url=url, headers={"x-api-key": "acme-key"}, timeout=120) as admin:
+        [missed] = admin.get("/v1/stats/misses").json()["misses"]
+        written = {"id": missed["wordings"][0]["id"], "answer": "30 days"}
+        admin.post("/console/api/answer", json=written).raise_for_status()
+    assert said(model, STORED) == "30 days"
 
 
 def test_earlier_messages_are_context(cache):

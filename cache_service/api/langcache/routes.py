@@ -14,6 +14,8 @@ from cache_service.api.body import described
 from cache_service.api.langcache import schemas
 from cache_service.api.routes.entries import no_such_entry
 from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.cache.keys import request_for
+from cache_service.cache.lookup import look_up
 from cache_service.core.errors import InvalidInputError, UnavailableError
 from cache_service.core.limits import check_name, check_text
 from cache_service.core.reasons import Reason
@@ -94,11 +96,15 @@ async def set_entry(request: Request, cache_id: str) -> dict[str, str]:
 async def _search(
     request: Request, caller: Caller, cache_id: str, body: schemas.SearchBody
 ) -> list[schemas.CacheEntry]:
-    found = await service_of(request).cache.lookup(
+    service = service_of(request)
+    asked = request_for(
+        service,
         body.question(caller.tenant, cache_id),
         min_confidence=0.0 if "semantic" in body.strategies else 1.0,
+        # So that a flush erases a miss, and an answer that an operator writes for it.
+        collections=schemas.labels(cache_id, body.attributes or {}),
     )
-    return schemas.entries_for(body, found)
+    return schemas.entries_for(body, await look_up(service, asked))
 
 
 @router.post("/entries/search", openapi_extra=described(schemas.SearchBody))

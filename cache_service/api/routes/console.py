@@ -7,21 +7,30 @@ what an operator searches for stays out of URLs.
 import asyncio
 from importlib.resources import files
 from pathlib import PurePath
+from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import Field
 from pydantic_core import to_json
 
-from cache_service.api.routes.entries import no_such_entry
 from cache_service.api.routes.schemas import Body, KeyFields
 from cache_service.api.state import body_of, caller_of, service_of
 from cache_service.console.answers import answer_text
+from cache_service.console.documents import list_documents, list_ended
+from cache_service.console.elsewhere import stored_elsewhere
+from cache_service.console.entries import describe_entry, list_entries
 from cache_service.console.history import Window, periods_of
-from cache_service.console.listing import View, list_documents, list_entries
-from cache_service.console.reviewing import OutdatedError, Reviewing
-from cache_service.console.trial import try_beside, try_question
-from cache_service.core.limits import check_text
+from cache_service.console.misses import held_misses, list_misses
+from cache_service.console.related import related_to
+from cache_service.console.reviewing import BlockedError, OutdatedError, Reviewing
+from cache_service.console.trial import request_beside, request_of, try_request
+from cache_service.console.view import PAGE, View
+from cache_service.console.writing import answer_miss, correct_answer, teach
+from cache_service.core.entries import Entry
+from cache_service.core.limits import check_query, check_text
+from cache_service.core.misses import Miss
 from cache_service.core.question import Question
+from cache_service.core.request import CacheRequest
 
 router = APIRouter(prefix="/console", include_in_schema=False)
 
@@ -49,21 +58,62 @@ class _Search(_Page):
     search: str = Field("", max_length=200)
 
 
-class _Verdict(Body):
+class _EntrySearch(Body):
+    search: str = Field("", max_length=200)
+    before: int | None = Field(None, ge=1, le=1 << 53)
+
+
+class _Named(Body):
     id: str
-    correct: bool
+
+
+class _Ended(_Named, _Page):
+    pass
+
+
+class _Correction(_Named):
+    answer: Any
+
+
+class _Answer(_Correction):
+    documents: list[str] = Field(default_factory=list, max_length=100)
+    ttl: float | None = None
+
+
+class _Verdict(_Named):
+    correct: bool | None
     ticket: str | None = None
+    counted: bool = True
+
+
+class _Teach(_Named):
+    query: str
+    undo: bool = False
 
 
 class _Try(KeyFields):
     query: str
     beside: str | None = None
-    """An entry's id, in place of the key fields."""
+    """An entry's id, in place of the scope, user, language and context."""
 
 
 def _view(request: Request) -> View:
     caller = caller_of(request, "admin")
     return View(caller.tenant, caller.scopes, caller.may_use)
+
+
+async def _entry(request: Request, entry_id: str, field: str = "id") -> Entry:
+    check_text(field, entry_id)
+    if (entry := await _view(request).entry(service_of(request).ledger, entry_id)) is None:
+        raise HTTPException(404, "That entry is no longer stored.")
+    return entry
+
+
+async def _miss(request: Request, question: str) -> Miss:
+    for miss in await held_misses(service_of(request), _view(request)):
+        if miss.key.question == question:
+            return miss
+    raise HTTPException(404, "That question is no longer in the list of misses.")
 
 
 def _json(value: object) -> Response:
@@ -90,6 +140,8 @@ async def session(request: Request) -> Response:
         {
             "tenant": view.tenant,
             "scopes": None if view.scopes is None else sorted(view.scopes),
+            "require_documents": service.rules(view.tenant).require_documents,
+            "keyless": service.settings.keyless,
             "mode": service.settings.tenants[view.tenant].mode,
             "warnings": service.policies.warnings if view.scopes is None else [],
         }
@@ -106,8 +158,10 @@ async def overview(request: Request) -> Response:
     counts = await service.ledger.counts(view.tenant)
     total, periods = periods_of(counts, window, service.clock())
     sample = await Reviewing(service, view).sample()
+    stored, _ = await service.ledger.usage(view.tenant, ())
     return _json(
         {
+            "is_new": not stored and not periods_of(counts, "month", service.clock())[0].lookups,
             "total": total,
             "periods": periods,
             "estimate": await asyncio.to_thread(sample.estimate),
@@ -116,17 +170,67 @@ async def overview(request: Request) -> Response:
     )
 
 
+@router.post("/api/misses")
+async def misses(request: Request) -> Response:
+    view, body = _view(request), await body_of(request, _Page)
+    return _json(await list_misses(service_of(request), view, body.offset, PAGE))
+
+
+@router.post("/api/answer")
+async def answer(request: Request) -> Response:
+    _view(request)
+    body = await body_of(request, _Answer)
+    miss = await _miss(request, body.id)
+    return _json(
+        await answer_miss(service_of(request), miss, body.answer, body.documents, body.ttl)
+    )
+
+
+@router.post("/api/teach")
+async def teach_match(request: Request) -> Response:
+    view, body = _view(request), await body_of(request, _Teach)
+    check_query(body.query)
+    found = await _entry(request, body.id)
+    reason = await teach(service_of(request), view, found, body.query, undo=body.undo)
+    return _json({"reason": reason})
+
+
 @router.post("/api/entries")
 async def entries(request: Request) -> Response:
-    view, service, body = _view(request), service_of(request), await body_of(request, _Search)
-    now = service.clock()
-    return _json(await list_entries(service.ledger, view, body.search, body.offset, now))
+    view, body = _view(request), await body_of(request, _EntrySearch)
+    return _json(await list_entries(service_of(request), view, body.search, body.before))
+
+
+@router.post("/api/entry")
+async def entry(request: Request) -> Response:
+    view, body = _view(request), await body_of(request, _Named)
+    return _json(await describe_entry(service_of(request), view, await _entry(request, body.id)))
+
+
+@router.post("/api/related")
+async def related(request: Request) -> Response:
+    view, body = _view(request), await body_of(request, _Named)
+    return _json(await related_to(service_of(request), view, await _entry(request, body.id)))
+
+
+@router.post("/api/correct")
+async def correct(request: Request) -> Response:
+    _view(request)
+    body = await body_of(request, _Correction)
+    found = await _entry(request, body.id)
+    return _json(await correct_answer(service_of(request), found, body.answer))
 
 
 @router.post("/api/documents")
 async def documents(request: Request) -> Response:
-    view, service, body = _view(request), service_of(request), await body_of(request, _Search)
-    return _json(await list_documents(service.ledger, view, body.search, body.offset))
+    view, body = _view(request), await body_of(request, _Search)
+    return _json(await list_documents(service_of(request), view, body.search, body.offset))
+
+
+@router.post("/api/ended")
+async def ended(request: Request) -> Response:
+    view, body = _view(request), await body_of(request, _Ended)
+    return _json(await list_ended(service_of(request), view, body.id, body.offset))
 
 
 @router.post("/api/reviews")
@@ -140,26 +244,30 @@ async def verdict(request: Request) -> Response:
     reviewing = Reviewing(service_of(request), _view(request))
     body = await body_of(request, _Verdict)
     try:
-        await reviewing.judge(body.id, correct=body.correct, ticket=body.ticket)
+        if body.ticket is not None and body.correct is not None:
+            return _json(await reviewing.judge_drawn(body.id, body.ticket, correct=body.correct))
+        await reviewing.judge(body.id, correct=body.correct, counted=body.counted)
+    except BlockedError as error:
+        raise HTTPException(403, f"{error}.") from None
     except OutdatedError as error:
         raise HTTPException(409, f"{error}.") from None
     return _json({"recorded": True})
 
 
-@router.post("/api/try")
-async def try_one(request: Request) -> Response:
+async def _tried(request: Request) -> CacheRequest:
     caller, service = caller_of(request, "admin"), service_of(request)
     body = await body_of(request, _Try)
-    if body.beside is None:
-        caller.require_scope(body.scope)
-        fields = body.model_dump(exclude={"beside"}, exclude_none=True)
-        result = await try_question(service, Question(tenant=caller.tenant, **fields))
-    else:
-        check_text("beside", body.beside)
-        entry = await service.ledger.get(caller.tenant, body.beside)
-        if entry is None or not caller.may_use(entry.key.audience.scope):
-            raise no_such_entry()
-        result = await try_beside(service, entry, body.query)
+    if body.beside is not None:
+        found = await _entry(request, body.beside, "beside")
+        return request_beside(service, found, body.query, body.documents)
+    caller.require_scope(body.scope)
+    fields = body.model_dump(exclude={"beside"}, exclude_none=True)
+    return request_of(service, Question(tenant=caller.tenant, **fields))
+
+
+@router.post("/api/try")
+async def try_one(request: Request) -> Response:
+    result = await try_request(service_of(request), await _tried(request))
     return _json(
         {
             "hit": result.hit,
@@ -170,3 +278,10 @@ async def try_one(request: Request) -> Response:
             "answer": result.answer_json and answer_text(result.answer_json),
         }
     )
+
+
+@router.post("/api/elsewhere")
+async def elsewhere(request: Request) -> Response:
+    """Apart from the trial, which need not wait for all the entries to be read."""
+    tried, ledger = await _tried(request), service_of(request).ledger
+    return _json(await stored_elsewhere(ledger, _view(request), tried.question, tried.key))

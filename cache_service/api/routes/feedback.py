@@ -15,7 +15,7 @@ from cache_service.api.routes.schemas import FeedbackBody, WithdrawalBody, examp
 from cache_service.api.state import body_of, caller_of, service_of
 from cache_service.cache.teaching import give_verdict, withdraw_verdict
 from cache_service.core.entries import Entry
-from cache_service.core.feedback import Feedback, Review
+from cache_service.core.feedback import Feedback, Review, in_force
 from cache_service.core.limits import check_query
 
 router = APIRouter(prefix="/v1", tags=["Feedback"], responses=documented(401, 403, 503))
@@ -80,7 +80,7 @@ async def export_feedback(request: Request) -> Response:
     caller = caller_of(request, "admin")
     return _lines(
         {**_pair(item), "same": item.correct, "kind": "feedback"}
-        for item in await service_of(request).ledger.feedback(caller.tenant)
+        for item in in_force(await service_of(request).ledger.feedback(caller.tenant))
         if caller.may_use(item.audience.scope)
     )
 

@@ -39,6 +39,8 @@ async def maintained(parts: Parts, *, sweep_interval: float, shared: bool) -> As
         (sharing, 0.5),
         (purges.follow, 1),
         (parts.reviews.save, 1),
+        (parts.misses.save, 1),
+        (partial(parts.misses.forget_old, parts.tenants), sweep_interval),
         # A store and a sweep, which need the counts, save them first.
         (parts.hits.save, 5),
         (partial(sweep, parts), sweep_interval),
@@ -54,6 +56,7 @@ async def maintained(parts: Parts, *, sweep_interval: float, shared: bool) -> As
         with faults.tolerated():
             await parts.hits.save()
             await parts.reviews.save()
+            await parts.misses.save()
 
 
 async def _repeat(job: Job, pause: float, faults: Faults) -> None:

@@ -1,5 +1,7 @@
 // Builds the page from elements and text nodes. No string is ever read as markup.
 
+import { replaceKeepingFocus } from "./focus.js";
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), reporting(value));
@@ -15,16 +17,18 @@ export const el = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Wraps an action, so that its failure is shown and an earlier one is cleared. */
-export function reporting(action) {
+export const showProblem = (words) => (document.getElementById("problem").textContent = words);
+
+/** Wraps a listener, so that its failure is shown and an earlier one is cleared. */
+export function reporting(listener) {
   return async (event) => {
-    const problem = document.getElementById("problem");
     if (event?.type === "submit") event.preventDefault();
-    problem.textContent = "";
+    if (event?.currentTarget?.ariaDisabled === "true") return;
+    showProblem("");
     try {
-      await action(event);
+      await listener(event);
     } catch (error) {
-      problem.textContent = error.message;
+      showProblem(error.message);
     }
   };
 }
@@ -36,14 +40,25 @@ export function panel(render) {
   async function show(...args) {
     const turn = ++latest;
     const content = await render(...args);
-    if (turn === latest) element.replaceChildren(...[content].flat().filter(Boolean));
+    if (turn === latest) replaceKeepingFocus(element, [content].flat(Infinity).filter(Boolean));
     return element;
   }
   return { element, show };
 }
 
+/** What the tab keeps for a page, such as its search. None of it goes into a URL. */
+export const kept = {
+  get: (name, otherwise) => JSON.parse(sessionStorage.getItem(`page-${name}`)) ?? otherwise,
+  set: (name, value) => sessionStorage.setItem(`page-${name}`, JSON.stringify(value)),
+};
+
 export const card = (title, ...children) =>
-  el("section", { class: "card", "aria-label": title }, el("h2", {}, title), children);
+  el(
+    "section",
+    { class: "card", "aria-label": title, "data-key": title },
+    el("h2", {}, title),
+    children,
+  );
 export const muted = (...children) => el("p", { class: "muted" }, children);
 export const text = (value, kind = "") => el("div", { class: `text ${kind}` }, value);
 export const tag = (value, kind = "") => el("bdi", { class: `tag ${kind}` }, value);
@@ -54,22 +69,75 @@ export const field = (label, input) => el("label", {}, el("span", {}, label), in
 export const button = (label, onclick, attributes = {}) =>
   el("button", { type: "button", onclick, ...attributes }, label);
 
-export function table(headings, rows, empty) {
-  if (!rows.length) return muted(empty);
-  const line = (cells, kind) => el("tr", {}, cells.map((cell) => el(kind, {}, cell)));
-  const body = el("tbody", {}, rows.map((cells) => line(cells, "td")));
-  return el("table", {}, el("thead", {}, line(headings, "th")), body);
+export const link = (label, page) => el("a", { href: `#${page}` }, label);
+
+/** A button that changes something. A double click, or a key held down, presses it once. */
+export function action(label, run, attributes = {}) {
+  async function onclick(event) {
+    if (event.detail > 1) return;
+    const buttons = [...event.currentTarget.parentElement.querySelectorAll("button")];
+    // A button that is `disabled` would lose the focus.
+    for (const each of buttons) each.ariaDisabled = "true";
+    try {
+      await run();
+    } finally {
+      for (const each of buttons) each.ariaDisabled = null;
+    }
+  }
+  const made = button(label, onclick, attributes);
+  made.addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+  });
+  return made;
 }
 
-const PAGE = 25;
+/** A form that is not sent again while it is being sent. */
+export function form(submit, ...children) {
+  let sending = false;
+  async function onsubmit() {
+    if (sending) return;
+    sending = true;
+    await submit().finally(() => (sending = false));
+  }
+  return el("form", { class: "stack", onsubmit }, children);
+}
 
-export function pager({ total, items }, offset, go) {
-  if (!total) return null;
-  return row(
-    muted(`${count(offset + 1)}–${count(offset + items.length)} of ${count(total)}`),
-    total > PAGE && [
-      button("Previous", () => go(offset - PAGE), { disabled: offset === 0 }),
-      button("Next", () => go(offset + PAGE), { disabled: offset + PAGE >= total }),
+/** Text to paste somewhere else. A page served without TLS may only select it. */
+export function copyable(words) {
+  const block = el("pre", {}, words);
+  async function copy({ currentTarget }) {
+    getSelection().selectAllChildren(block);
+    const copied = await navigator.clipboard?.writeText(words).then(() => true, () => false);
+    currentTarget.textContent = copied || document.execCommand("copy") ? "Copied" : "Selected";
+  }
+  return el("div", { class: "copyable" }, block, button("Copy", copy));
+}
+
+/** `keys` name the rows, so that the focus can follow one when the table is drawn again. */
+export function table(headings, rows, empty, keys = []) {
+  if (!rows.length) return muted(empty);
+  const cell = (content, column) => el("td", { "data-label": headings[column] || null }, content);
+  const line = (cells, index) => el("tr", { "data-key": keys[index] }, cells.map(cell));
+  const head = el("thead", {}, el("tr", {}, headings.map((name) => el("th", {}, name))));
+  return el("table", {}, head, el("tbody", {}, rows.map(line)));
+}
+
+export const PAGE = 25;
+
+/** `total` is null where it is not known. `go` takes the offset of a page. */
+export function pager({ total, items, more }, offset, go) {
+  if (!items.length) return null;
+  const last = offset + items.length;
+  const onward = more ?? last < total;
+  const turn = (label, to, able) => button(label, () => go(to), { "aria-disabled": `${!able}` });
+  const range = `${count(offset + 1)}–${count(last)}`;
+  return el(
+    "div",
+    { class: "row", "data-key": "pager" },
+    muted(total == null ? range : `${range} of ${count(total)}`),
+    (offset > 0 || onward) && [
+      turn("Previous", offset - PAGE, offset > 0),
+      turn("Next", offset + PAGE, onward),
     ],
   );
 }

@@ -1,8 +1,9 @@
 // Hit rate, money and latency over time; misses by reason; the prompt cache.
 
 import { chart } from "./chart.js";
-import { button, card, count, dollars, duration, el, grid, muted } from "./dom.js";
+import { button, card, count, dollars, duration, el, grid, kept, link, muted } from "./dom.js";
 import { panel, percent, reporting, row, table, tag, text } from "./dom.js";
+import { firstStep } from "./start.js";
 import { REASONS } from "./reasons.js";
 import { estimateCard } from "./review.js";
 import { call } from "./service.js";
@@ -78,7 +79,11 @@ function misses({ total }) {
     count(number),
     el("progress", { value: number, max: found[0][1], "aria-hidden": true }),
   ]);
-  return card("Misses by reason", table(["Reason", "", "Lookups", ""], rows, "No misses."));
+  return card(
+    "Misses by reason",
+    table(["Reason", "", "Lookups", ""], rows, "No misses."),
+    rows.length > 0 && muted(link("See the questions, and what would fix them", "misses")),
+  );
 }
 
 function promptCache({ proxy }) {
@@ -98,14 +103,15 @@ function promptCache({ proxy }) {
 }
 
 export async function overview(session) {
-  let chosen = "hour";
+  const start = firstStep(session);
   const view = panel(async () => {
-    const window = chosen;
+    const window = kept.get("window", "hour");
     const data = await call("overview", { window });
     const choose = ([name, [label]]) =>
-      button(label, () => ((chosen = name), view.show()), { "aria-pressed": `${name === window}` });
+      button(label, () => (kept.set("window", name), view.show()), { "aria-pressed": `${name === window}` });
     return [
       ...session.warnings.map((warning) => el("p", { class: "card bad" }, warning)),
+      data.is_new && start,
       row(Object.entries(WINDOWS).map(choose)),
       tiles(data),
       charts(data, window),
@@ -115,7 +121,7 @@ export async function overview(session) {
   await view.show();
   const timer = setInterval(() => {
     if (!view.element.isConnected) clearInterval(timer);
-    else if (!document.hidden) reporting(view.show)();
+    else if (!document.hidden) reporting(() => view.show())();
   }, REFRESH_MS);
   return view.element;
 }

@@ -5,7 +5,7 @@ const STORED_AS = "cache-service-key";
 export const key = {
   get: () => sessionStorage.getItem(STORED_AS),
   set: (value) => sessionStorage.setItem(STORED_AS, value),
-  forget: () => sessionStorage.removeItem(STORED_AS),
+  forget: () => sessionStorage.clear(),
 };
 
 async function send(method, path, body) {
@@ -13,10 +13,11 @@ async function send(method, path, body) {
   if (key.get()) headers.Authorization = `Bearer ${key.get()}`;
   const options = { method, headers, body: body && JSON.stringify(body) };
   const response = await fetch(path, options).catch(() => {
-    throw new Error("The service cannot be reached.");
+    throw Object.assign(new Error("The service cannot be reached."), { status: 0 });
   });
   if (response.ok) return response.status === 204 ? null : response.json();
   const { status } = response;
+  if (status === 401) dispatchEvent(new Event("unauthorized"));
   const { detail } = await response.json().catch(() => ({}));
   throw Object.assign(new Error(detail ?? `The service answered ${status}.`), { status });
 }

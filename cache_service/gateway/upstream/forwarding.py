@@ -51,6 +51,7 @@ class Answer:
     whole: bool = True
     streamed: bool = False
     failed_check: str | None = None
+    cost: int | None = None
 
 
 @dataclass(slots=True)
@@ -143,7 +144,7 @@ class Forwarder:
         attempt.ended = answer.parsed is not None
         if miss.checks and answer.parsed is not None:
             attempt.failed_check = miss.checks.failure(call.api, answer.parsed)
-        return replace(answer, failed_check=attempt.failed_check)
+        return replace(answer, failed_check=attempt.failed_check, cost=attempt.cost)
 
     def _prepare(
         self, call: Call, backend: Backend, *, stream_usage: bool

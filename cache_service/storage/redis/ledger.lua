@@ -12,8 +12,8 @@
 --   e:ID      hash   An entry. These keys have a TTL, so `volatile-lru` evicts them and no other.
 --
 -- The first five always exist, each with a blank member. If one is gone, a new epoch begins.
--- The other keys (feed, unswept, hits, lost, feedback, reviews, counts, claims, budgets) can be
--- lost with no such harm.
+-- The other keys (feed, unswept, hits, order, lost, misses, feedback, reviews, counts, claims,
+-- budgets) can be lost with no such harm.
 
 local FORMAT, FEED_LENGTH = 2, 100000
 local BATCH, MAX_WORK, MAX_BYTES = 200, 2000, 4194304
@@ -23,6 +23,7 @@ local head, rows, labels, used, expiry = unpack(KEYS)
 local base = head:sub(1, -#'head' - 1)
 local feed, unswept, hits = base .. 'feed', base .. 'unswept', base .. 'hits'
 local lost, lost_hits, lost_times = base .. 'lost', base .. 'lost_hits', base .. 'lost_times'
+local order, misses, miss_ranks = base .. 'order', base .. 'misses', base .. 'miss_ranks'
 local op, nonce, lossless, run_id = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4]
 local ops, plain_ops, work = {}, {}, 0
 
@@ -58,6 +59,7 @@ local function open()
     return
   end
   call('UNLINK', rows, labels, used, expiry, feed, unswept, hits, lost, lost_hits, lost_times)
+  call('UNLINK', order, misses, miss_ranks)
   call('HSET', head, 'format', FORMAT, 'server', server, 'epoch', nonce, 'bytes', 0, 'orphans', 0)
   call('HSETNX', head, 'clock', 0)
   call('HSETNX', head, 'last_purge', 0)
@@ -103,6 +105,7 @@ local function drop(id)
   call('HDEL', hits, id)
   call('ZREM', used, id)
   call('ZREM', expiry, id)
+  call('ZREM', order, id)
   call('HINCRBY', head, 'bytes', '-' .. row[2])
   publish(row[4])
   work = work + #row
@@ -203,6 +206,7 @@ function ops.put(epoch, last_purge, max_variants, max_entries, max_bytes, id, ro
   for label in row:gmatch('%S+:') do call('ZADD', labels, 0, label .. id) end
   call('ZADD', used, created, id)
   call('ZADD', expiry, expires, id)
+  call('ZADD', order, number, id)
   call('HINCRBY', head, 'bytes', size)
   publish(question)
   return ops.evict(id, created, max_entries, max_bytes)
@@ -237,6 +241,36 @@ function ops.remove(...)
   end
   return { #ids, removed }
 end
+
+-- `order` has the entries' ids by number. An earlier release did not keep it.
+
+-- Returns the cursor to go on from, if there may be more to mend.
+function ops.mend_order(cursor)
+  if cursor == '0' and call('ZCARD', order) == call('HLEN', rows) - 1 then return false end
+  even_if_full()
+  if cursor == '0' and call('ZCARD', order) >= call('HLEN', rows) then call('UNLINK', order) end
+  local onward, found = unpack(call('HSCAN', rows, cursor, 'COUNT', BATCH))
+  for i = 1, #found, 2 do
+    if found[i] ~= '' then call('ZADD', order, found[i + 1]:match('%d+'), found[i]) end
+  end
+  return onward ~= '0' and onward
+end
+
+-- Returns nothing if all that it looked at were gone, and it must be asked again.
+function ops.newest(before, limit)
+  local found, bytes = {}, 0
+  local listed = call('ZREVRANGEBYSCORE', order, '(' .. before, '-inf', 'WITHSCORES', 'LIMIT', 0, limit)
+  for i = 1, #listed, 2 do
+    local values = ops.get(listed[i])
+    if values then found[#found + 1] = { listed[i + 1], listed[i], values } end
+    if not values then call('ZREM', order, listed[i]) end
+    for _, value in ipairs(values or {}) do bytes = bytes + (value and #value or 0) end
+    if bytes > MAX_BYTES or work > MAX_WORK then break end
+  end
+  return (#found > 0 or #listed == 0) and found
+end
+
+function ops.usage(...) return { call('HLEN', rows) - 1, ... and call('HMGET', hits, ...) or {} } end
 
 -- Documents and purges
 
@@ -389,6 +423,39 @@ function ops.forget_lost(before)
   local old = call('ZRANGEBYSCORE', lost_times, '-inf', '(' .. before, 'LIMIT', 0, BATCH)
   ops.erase_lost(unpack(old))
   return #old == BATCH and 1 or 0
+end
+
+-- Missed questions: a hash of "count cost record", and their ranks. There are at most a thousand.
+
+function ops.erase_misses(...)
+  call('HDEL', misses, ...)
+  call('ZREM', miss_ranks, ...)
+end
+
+function ops.misses() return call('HVALS', misses) end
+
+function ops.add_misses(epoch, last_purge, limit, items, costs)
+  if not unpurged(epoch, last_purge) then return 0 end
+  if call('HLEN', misses) ~= call('ZCARD', miss_ranks) then call('UNLINK', misses, miss_ranks) end
+  local function add(name, times, cost, record)
+    local had, paid, held = (call('HGET', misses, name) or '0 0 '):match('(%d+) (%d+) (.*)')
+    call('HSET', misses, name, string.format('%d %d ', had + times, paid + cost) .. (record or held))
+  end
+  for _, item in ipairs(cjson.decode(items)) do
+    local name, times, record = unpack(item)
+    local inherited = 0
+    if call('HEXISTS', misses, name) == 0 and call('HLEN', misses) >= tonumber(limit) then
+      local lowest = call('ZRANGE', miss_ranks, 0, 0, 'WITHSCORES')
+      ops.erase_misses(lowest[1])
+      inherited = lowest[2]
+    end
+    call('ZINCRBY', miss_ranks, inherited + times, name)
+    add(name, times, 0, record)
+  end
+  for name, cost in pairs(cjson.decode(costs)) do
+    if call('HEXISTS', misses, name) == 1 then add(name, 0, cost) end
+  end
+  return 1
 end
 
 -- The sweeper

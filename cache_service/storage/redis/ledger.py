@@ -36,6 +36,7 @@ from cache_service.storage.ports import (
 )
 from cache_service.storage.redis import records
 from cache_service.storage.redis.link import RedisLink
+from cache_service.storage.redis.misses import RedisMisses
 from cache_service.storage.redis.records import encode, label_range, tag_label
 
 _BATCH = 200
@@ -54,7 +55,7 @@ class _Tally:
     unconfirmed: str | None = None
 
 
-class RedisLedger:
+class RedisLedger(RedisMisses):
     """Implements `Ledger`. The feed, the sweeper and the health check cover `tenants`."""
 
     def __init__(self, link: RedisLink, tenants: Iterable[str]) -> None:
@@ -162,6 +163,8 @@ class RedisLedger:
         lost = [q for q in await self.lost(tenant) if tags <= tags_of(q.key.audience, q.citations)]
         for names in _batches(question.key.question for question in lost):
             await self._call(tenant, "erase_lost", *names)
+        missed = await self.misses(tenant)
+        await self.drop_misses(tenant, [m.key.question for m in missed if tags <= m.tags])
         await self._erase_orphans(tenant)
         await self._link.call_durably(tenant, "beacon")
         return purged
@@ -398,6 +401,24 @@ class RedisLedger:
 
     def entries(self, tenant: str) -> AsyncIterator[Sequence[Entry]]:
         return self._entries(tenant, *label_range(records.EVERY_ENTRY), records.WHOLE)
+
+    async def newest(
+        self, tenant: str, before: int | None, limit: int
+    ) -> Sequence[tuple[int, Entry]]:
+        cursor = "0" if before is None else None
+        while cursor:
+            cursor = await self._call(tenant, "mend_order", cursor)
+        found = None
+        while found is None:
+            found = await self._call(tenant, "newest", before or "+inf", min(limit, _BATCH))
+        return [(int(n), records.entry_from(name.decode(), values)) for n, name, values in found]
+
+    async def usage(self, tenant: str, ids: Collection[str]) -> tuple[int, Mapping[str, int]]:
+        total, hits = 0, dict[str, int]()
+        for batch in list(_batches(ids)) or [[]]:
+            total, counts = await self._call(tenant, "usage", *batch)
+            hits |= {name: int(n) for name, n in zip(batch, counts, strict=True) if n}
+        return total, hits
 
     async def documents(self, tenant: str) -> States:
         found = await self._scan(tenant, "head", "d:*")

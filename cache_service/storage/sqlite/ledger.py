@@ -37,6 +37,7 @@ from cache_service.storage.ports import (
 )
 from cache_service.storage.rates import Windows
 from cache_service.storage.sqlite.database import Database
+from cache_service.storage.sqlite.misses import SqliteMisses
 
 _FEED_LENGTH = 100_000
 _BATCH = 500
@@ -53,7 +54,7 @@ _REVISED = """
 """
 
 
-class SqliteLedger:
+class SqliteLedger(SqliteMisses):
     """Implements `Ledger`."""
 
     def __init__(self, path: Path) -> None:
@@ -170,6 +171,7 @@ class SqliteLedger:
             )
             erase("reviews")
             erase("lost")
+            erase("misses")
             if purge.user is not None:
                 erase("feedback")
             return erase("entries")
@@ -362,6 +364,21 @@ class SqliteLedger:
         while rows := self._select(sql, tenant, last, _BATCH):
             last = rows[-1]["number"]
             yield [_entry(row) for row in rows]
+
+    async def newest(
+        self, tenant: str, before: int | None, limit: int
+    ) -> Sequence[tuple[int, Entry]]:
+        sql = """SELECT * FROM entries INDEXED BY entries_in_order
+                 WHERE tenant = ? AND number < ? ORDER BY number DESC LIMIT ?"""
+        rows = self._select(sql, tenant, before or sys.maxsize, limit)
+        return [(row["number"], _entry(row)) for row in rows]
+
+    async def usage(self, tenant: str, ids: Collection[str]) -> tuple[int, Mapping[str, int]]:
+        sql = f"""SELECT id, hits FROM entries CROSS JOIN usage ON entry = number
+                  WHERE id {_IN_LIST} AND +entries.tenant = ? AND hits"""
+        hits = {row["id"]: row["hits"] for row in self._select(sql, _list(ids), tenant)}
+        held = self._select("SELECT entries FROM tenants WHERE tenant = ?", tenant)
+        return sum(row["entries"] for row in held), hits
 
     async def documents(self, tenant: str) -> States:
         return _states_in(self._select("SELECT * FROM documents WHERE tenant = ?", tenant))

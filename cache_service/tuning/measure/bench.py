@@ -104,7 +104,11 @@ class Bench:
         clock: Callable[[], float] = time.time,
     ) -> AsyncIterator[wiring.Service]:
         """An empty service. Unless `bounded` by the tenant's quotas, it evicts nothing."""
-        changes: dict[str, object] = {"mode": mode, "require_documents": False}
+        changes: dict[str, object] = {
+            "mode": mode,
+            "require_documents": False,
+            "list_misses": False,
+        }
         if not bounded:
             changes |= {"max_entries": 1 << 40, "max_bytes": 1 << 50, "ttl": MAX_TTL}
         with tempfile.TemporaryDirectory(prefix="cache-service-") as folder:

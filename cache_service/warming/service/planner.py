@@ -13,12 +13,12 @@ from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import StoreResult
 from cache_service.gateway.billing.accounts import Accounts
+from cache_service.gateway.protocols.answers import reply_saying
 from cache_service.gateway.replies import to_store
 from cache_service.gateway.upstream.forwarding import usage_of
 from cache_service.gateway.upstream.routes import Choice
 from cache_service.gateway.wire import MISSHAPEN, Json
 from cache_service.warming.outcomes import Plan
-from cache_service.warming.service.answers import reply_saying
 from cache_service.warming.service.estimate import estimate
 
 
