@@ -120,6 +120,10 @@ def store(
         list[str] | None,
         typer.Option("--collection", metavar="NAME", help="A cited collection. May be repeated."),
     ] = None,
+    wordings: Annotated[
+        list[str] | None,
+        typer.Option("--wording", metavar="QUESTION", help="A further question. May be repeated."),
+    ] = None,
     ttl: Annotated[float | None, typer.Option(metavar="SECONDS", help="Its lifetime.")] = None,
     lease: Annotated[str | None, typer.Option(help="From `lookup --json`.")] = None,
     as_json: AsJson = False,
@@ -135,7 +139,14 @@ def store(
             raise InvalidInputError("stdin", "is not UTF-8 text") from None
         if not text.strip():
             raise InvalidInputError("answer", "is empty")
-        result = client.store(question, text, ttl=ttl, lease=lease, collections=collections or ())
+        result = client.store(
+            question,
+            text,
+            ttl=ttl,
+            lease=lease,
+            collections=collections or (),
+            wordings=wordings or (),
+        )
     told = f"stored: {result.entry_id}" if result.stored else f"not stored: {result.reason}"
     say(_json({"stored": result.stored, **asdict(result)}) if as_json else told)
     raise typer.Exit(0 if result.stored else 1)

@@ -38,7 +38,9 @@ _say = partial(typer.echo, err=True)
 
 @app.command()
 def warm(
-    file: Annotated[Path, typer.Argument(help="JSONL: requests, questions or ready answers.")],
+    file: Annotated[
+        Path, typer.Argument(help="An FAQ as CSV, TSV or xlsx; or JSONL, which may hold requests.")
+    ],
     request: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The request for lines that have only a question."),
@@ -55,6 +57,7 @@ def warm(
     poll: Annotated[
         float, typer.Option(min=0.01, metavar="SECONDS", help="Between looks at a batch.")
     ] = 30.0,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="Of a CSV or TSV file.")] = "utf-8",
     url: Url = LOCAL,
     key: Key = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")] = False,
@@ -83,7 +86,7 @@ def warm(
 
     try:
         with plain_errors():
-            lines = read_lines(file, request)
+            lines = read_lines(file, request, encoding, _say)
             # `stats --lost` may have had nothing to list.
             outcomes = asyncio.run(run()) if lines else []
     finally:

@@ -59,6 +59,7 @@ class Lost:
     """Of the answer that was lost last."""
     hits: int
     """On all the answers that it has lost."""
+    wording_of: str | None = None
 
 
 class EntryStore(Protocol):

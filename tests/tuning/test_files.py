@@ -4,7 +4,8 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 from cache_service.core.errors import InvalidInputError
-from cache_service.tuning.files import export, tables
+from cache_service.files import tables
+from cache_service.tuning.files import export
 from cache_service.tuning.files.inputs import read_log, read_pairs
 from cache_service.tuning.files.pairs import Pair
 

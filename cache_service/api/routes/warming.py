@@ -1,6 +1,7 @@
 """The routes behind `cache-service warm` and `cache-service stats --lost`."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
@@ -17,6 +18,7 @@ from cache_service.api.state import caller_of, service_of
 from cache_service.cache.keys import request_for
 from cache_service.cache.maintenance.sweeper import sweep
 from cache_service.core.errors import InvalidInputError
+from cache_service.core.limits import check_wordings
 from cache_service.core.question import Question
 from cache_service.core.reasons import Reason
 from cache_service.gateway.errors import ProxyError
@@ -56,6 +58,7 @@ class _PlanBody(Body):
 
     request: _Request | None = Field(None, description="As the proxy would be sent it")
     question: _Question | None = Field(None, description="To store for /v1/lookup instead")
+    wordings: list[str] = Field(default_factory=list, description="Further questions for it")
     lease: str | None = Field(None, description="Of an earlier plan")
 
 
@@ -94,6 +97,7 @@ async def _call(request: Request, inner: _Request) -> Call:
 
 async def _order(request: Request, body: _PlanBody) -> Order:
     tenant = caller_of(request, "admin").tenant
+    check_wordings(body.wordings)
     order = None
     if body.request is not None:
         call, gateway = await _call(request, body.request), _gateway(request)
@@ -138,12 +142,14 @@ async def plan(request: Request) -> Plan:
 
 @router.post("/warm/store", responses=documented(400, 413), openapi_extra=described(_StoreBody))
 async def store(request: Request) -> StoreReply:
-    """Keep a ready answer, or a reply that the proxy did not store."""
+    """Keep a ready answer, a reply that the proxy did not store, or wordings alone."""
     body = parse(_StoreBody, await _raw(request))
-    order, planner = await _order(request, body), _planner(request)
-    if (body.answer is None) == (body.reply is None):
+    order, planner = replace(await _order(request, body), wordings=body.wordings), _planner(request)
+    if body.wordings and body.answer is None and body.reply is None:
+        result = await planner.keep_wordings(order, body.lease)
+    elif (body.answer is None) == (body.reply is None):
         raise InvalidInputError("body", "needs an answer or a reply, and not both")
-    if body.reply is None:
+    elif body.reply is None:
         result = await planner.keep_answer(order, body.lease, body.answer)
     else:
         result = await planner.keep_reply(order, body.lease, body.reply, body.batch_id)

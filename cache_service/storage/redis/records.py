@@ -112,14 +112,15 @@ def feedback_from(record: bytes) -> Feedback:
 
 
 def lost_record(entry: Entry) -> str:
-    return encode([astuple(entry.key), entry.query, [*map(astuple, entry.citations)]])
+    cites = [*map(astuple, entry.citations)]
+    return encode([astuple(entry.key), entry.query, cites, entry.wording_of])
 
 
 def lost_from(row: bytes) -> Lost:
     hits, record = row.split(b" ", 1)
-    (audience, *key), query, cites = json.loads(record)
+    (audience, *key), query, cites, *wording_of = json.loads(record)
     citations = tuple(Citation(*fields) for fields in cites)
-    return Lost(Key(_audience(*audience), *key), query, citations, int(hits))
+    return Lost(Key(_audience(*audience), *key), query, citations, int(hits), *wording_of)
 
 
 def review_from(record: bytes) -> Review:

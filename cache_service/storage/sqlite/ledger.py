@@ -314,7 +314,7 @@ class SqliteLedger(SqliteMisses):
     async def lost(self, tenant: str) -> Sequence[Lost]:
         sql = "SELECT * FROM lost WHERE tenant = ? ORDER BY hits DESC, created DESC"
         return [
-            Lost(_key(row), row["query"], _citations(row), row["hits"])
+            Lost(_key(row), row["query"], _citations(row), row["hits"], row["wording_of"])
             for row in self._select(sql, tenant)
         ]
 
@@ -514,11 +514,13 @@ def _evict(db: Connection, entry: Entry, number: int | None, rules: TenantRules)
 def _note_lost(db: Connection, swept: Iterable[int], now: float) -> None:
     """An entry that is swept before its expiry was killed by a revision."""
     sql = f"""INSERT INTO lost
-              SELECT e.tenant, question, partition, audience, tags, citations, hits, ?, query
+              SELECT e.tenant, question, partition, audience, tags, citations, hits, ?, query,
+                  wording_of
               FROM entries e JOIN usage ON entry = number
               WHERE number {_IN_LIST} AND +expires > ? ORDER BY number
               ON CONFLICT DO UPDATE SET hits = hits + excluded.hits, created = excluded.created,
-                  tags = excluded.tags, citations = excluded.citations
+                  tags = excluded.tags, citations = excluded.citations,
+                  wording_of = excluded.wording_of
               RETURNING tenant"""
     for tenant in {row[0] for row in db.execute(sql, (now, _list(swept), now))}:
         db.execute(

@@ -14,8 +14,8 @@ from cache_service.core import limits
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
 from cache_service.core.question import Question
+from cache_service.files.tables import Columns, Row, read_table
 from cache_service.tuning.files.pairs import Pair, Split, shipped_pairs
-from cache_service.tuning.files.tables import Columns, Row, read_table
 
 _BUILTIN = "builtin:"
 _LANGUAGE = "language locale 语言"

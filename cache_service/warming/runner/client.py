@@ -58,7 +58,10 @@ class ServiceClient:
         return await self._own(line, "plan", {"lease": lease}, Plan.model_validate)
 
     async def store(self, line: Line, lease: str, **content: Any) -> Outcome:
-        """`content` is an `answer`, or a `reply` with its `batch_id` if it has one."""
+        """`content` is an `answer`, or a `reply` with its `batch_id` if it has one.
+
+        With none, the line's wordings are added to the answer that its question has.
+        """
         fields = {"lease": lease, **content}
         return await self._own(line, "store", fields, lambda reply: Outcome(reply["reason"]))
 

@@ -3,25 +3,28 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cache_service.core.errors import InvalidInputError
-from cache_service.core.limits import check_json
+from cache_service.core.limits import check_json, check_wordings
 from cache_service.core.question import digest
+from cache_service.files.faq import read_faq
+from cache_service.files.tables import read_bytes
 from cache_service.gateway.wire import Json, without
 
-MAX_BYTES = 256 << 20
 PLACEHOLDER = "{{query}}"
 
 _KEY_FIELDS = ("scope", "user", "language", "context", "documents", "collections", "ttl")
 _REQUEST_FIELDS = ("url", "body", "params", "headers")
 _IGNORED = ("custom_id", "method", "hits")
-_FIELDS = ("query", "answer", "for", *_KEY_FIELDS, *_REQUEST_FIELDS, *_IGNORED)
+_FIELDS = ("query", "wordings", "answer", "for", *_KEY_FIELDS, *_REQUEST_FIELDS, *_IGNORED)
 _ANTHROPIC_VERSION = "2026-10-21"
 """What Anthropic's current SDKs send. The header is part of the key."""
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:[{\[]|$)")
 _SPACE = re.compile(r"\s*")
 _SHAPE = "write one JSON object on each line"
 
@@ -30,7 +33,7 @@ _SHAPE = "write one JSON object on each line"
 class Line:
     where: str
     order: Json
-    """A `request`, a `question` for /v1/lookup, or both."""
+    """A `request`, a `question` for /v1/lookup, or both; and any `wordings`."""
     answer: Any
     """None where a model is to give it."""
 
@@ -39,14 +42,29 @@ class Line:
         return digest(self.order, self.answer)
 
 
-def read_lines(path: Path, template_path: Path | None = None) -> list[Line]:
+def read_lines(
+    path: Path,
+    template_path: Path | None = None,
+    encoding: str = "utf-8",
+    say: Callable[[str], None] = lambda _: None,
+) -> list[Line]:
     """Raises InvalidInputError, which names the line."""
     template = _read_template(template_path) if template_path else None
-    return [_line(where, record, template) for where, record in _records(path)]
+    data = read_bytes(path)
+    if path.suffix.lower() not in _TABLES or _JSON_START.match(data):
+        return [_line(where, record, template) for where, record in _records(path, data)]
+    faq = read_faq(str(path), data, encoding, answered=template is None)
+    if faq.unused:
+        say(f"Columns that are not read: {', '.join(map(repr, faq.unused))}.")
+    lines = []
+    for item in faq.items:
+        own = {"query": item.query, "answer": item.answer, "wordings": item.wordings}
+        lines.append(_line(item.where, own | item.fields, template))
+    return lines
 
 
 def _read_template(path: Path) -> Json:
-    found = list(_records(path))
+    found = list(_records(path, read_bytes(path)))
     if len(found) != 1 or not found[0][1].keys() <= {*_REQUEST_FIELDS, *_IGNORED}:
         raise InvalidInputError(str(path), "must hold one request: an object with url and body")
     request = _request(*found[0])
@@ -55,16 +73,10 @@ def _read_template(path: Path) -> Json:
     return request
 
 
-def _records(path: Path) -> Iterator[tuple[str, Json]]:
+def _records(path: Path, data: bytes) -> Iterator[tuple[str, Json]]:
     """Objects one after another, on one line each or not, or in an array."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InvalidInputError(str(path), f"is larger than {MAX_BYTES >> 20} MB; split it")
         text = io.StringIO(data.decode("utf-8-sig"), newline=None).read()
-    except OSError as error:
-        raise InvalidInputError(str(path), f"cannot be read ({error.strerror})") from None
     except UnicodeDecodeError:
         raise InvalidInputError(str(path), "is not UTF-8 text; save it as UTF-8 JSONL") from None
     decoder, start, end, number = json.JSONDecoder(), 0, 0, 1
@@ -136,13 +148,24 @@ def _line(where: str, record: Json, template: Json | None) -> Line:
             remedy = "" if reader == "proxy" else ', or add an "answer"'
             raise InvalidInputError(where, f"has no request; pass --request FILE{remedy}")
         request = {**template, "body": _filled(template["body"], str(query))}
-    order: Json = {}
+    order: Json = {"wordings": wordings} if (wordings := _wordings(where, record)) else {}
     if request is not None:
         fields = _merged(where, fields, request["body"].get("cache") or {})
         order["request"] = {**request, "body": {**request["body"], "cache": fields}}
     if reader == "lookup":
         order["question"] = {"query": query} | {k: v for k, v in fields.items() if k in _KEY_FIELDS}
     return Line(where, order, answer)
+
+
+def _wordings(where: str, record: Json) -> list[str]:
+    wordings = record.get("wordings", [])
+    if not isinstance(wordings, list) or not all(isinstance(text, str) for text in wordings):
+        raise InvalidInputError(where, '"wordings" must be a list of questions')
+    try:
+        check_wordings(wordings)
+    except InvalidInputError as error:
+        raise InvalidInputError(where, f'"wordings" {error.message}') from None
+    return wordings
 
 
 def _merged(where: str, fields: Json, cache: Json) -> Json:

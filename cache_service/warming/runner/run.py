@@ -37,6 +37,7 @@ class Run:
         self._lines: dict[str, Line] = {}
         self._plans: dict[str, Plan] = {}
         self._skipped: dict[str, Outcome] = {}
+        self._without_wordings: dict[str, Outcome] = {}
 
     async def warm(self, lines: Sequence[Line]) -> list[Outcome | None]:
         """Each line's outcome. In a dry run, None for those that a real one would go on with."""
@@ -56,6 +57,7 @@ class Run:
             cached = {name for name, why in self._skipped.items() if why.name == Fate.CACHED}
             self._journal.enrol({name: self._plans[name].lease for name in (*due, *cached)}, cached)
             await self._fill(ready, asked)
+            await for_each(self._lines, self._add_wordings, self._options.workers)
             self._journal.is_over = True
         return [
             self._outcome(name) if self._lines[name] is line else Outcome(Fate.REPEATED)
@@ -65,7 +67,19 @@ class Run:
     async def _plan(self, name: str) -> None:
         self._plans[name] = await self._service.plan(self._lines[name])
 
+    async def _add_wordings(self, name: str) -> None:
+        """To an answer that the proxy, an earlier run or another line stored."""
+        line, outcome = self._lines[name], self._outcome(name)
+        if "wordings" not in line.order or outcome is None or not outcome.warm:
+            return
+        if line.answer is None or outcome.name != Reason.STORED:
+            added = await self._service.store(line, self._plans[name].lease)
+            if not added.warm:
+                self._without_wordings[name] = Outcome(added.name, "its wordings were not stored")
+
     def _outcome(self, name: str) -> Outcome | None:
+        if name in self._without_wordings:
+            return self._without_wordings[name]
         progress = self._journal.progress(name)
         return progress.outcome if progress else self._skipped.get(name)
 
@@ -171,4 +185,6 @@ class Run:
         plan = await self._service.plan(line, lease)
         if plan.refusal or plan.cached:
             return Outcome(plan.refusal or Fate.CACHED), False
+        # Wordings need an entry of the line's own, and a paraphrase's would not do.
+        fresh = fresh or "wordings" in line.order
         return await self._service.ask(line, plan.lease, fresh=fresh), True

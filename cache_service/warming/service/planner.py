@@ -1,9 +1,10 @@
 """Says whether a line of a warming file is worth paying for, and keeps its answer."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cache_service.cache import store
+from cache_service.cache import search, store
 from cache_service.cache.fills import reserve
 from cache_service.cache.parts import Parts
 from cache_service.core.errors import InvalidInputError
@@ -31,6 +32,7 @@ class Order:
     """What the answer is stored under, or why it cannot be."""
     choice: Choice | None
     """Where the answer is to come from, unless the line has it ready."""
+    wordings: Sequence[str] = ()
 
     @property
     def proxied(self) -> bool:
@@ -105,10 +107,25 @@ class Planner:
             self.accounts.forwarded(call, order.choice.backend, spent, bypass=False)
         return result
 
+    async def keep_wordings(self, order: Order, lease: str) -> StoreResult:
+        """Add them to the answer that this very question has."""
+        parts, request = self.parts, order.request
+        if isinstance(request, Reason):
+            return StoreResult(request)
+        listed = request.question.documents or ()
+        seen = await search.read(parts, request.tenant, request.exact_keys, listed)
+        if (own := search.exact(request, seen, parts.clock())) is None:
+            return StoreResult(Reason.NO_CANDIDATE)
+        cited = await store.read_cited(parts, request)
+        if refusal := own.refusal or await store.lapsed(parts, request, lease, cited):
+            return StoreResult(refusal)
+        await store.add_wordings(parts, own.entry, order.wordings)
+        return StoreResult(Reason.STORED, own.entry.id)
+
     async def _store(self, order: Order, lease: str, answer: object) -> StoreResult:
         if isinstance(order.request, Reason):
             return StoreResult(order.request)
-        return await store.store(self.parts, order.request, answer, lease)
+        return await store.store(self.parts, order.request, answer, lease, order.wordings)
 
 
 def _as_answer(order: Order, choice: Choice, reply: Json) -> Json | str | Reason:

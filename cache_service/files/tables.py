@@ -7,7 +7,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -22,9 +22,15 @@ MAX_BYTES = 256 << 20
 _HEADER_WITHIN = 50
 _SEPARATORS = "\t,;|"
 _DEFUSED = re.compile(r"^'(?='*[=+\-@\t\r])")
-"""The mark that `export.py`, like many other tools, puts before what looks like a formula."""
+"""The mark that our exports, like many other tools, put before what looks like a formula."""
 
-_Lines = Iterable[tuple[int, Sequence[object]]]
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
+
+_Lines = Sequence[tuple[int, Sequence[object]]]
+
+
+class NoHeaderError(InvalidInputError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +47,12 @@ class Columns:
 
     aliases: Mapping[str, str]
     required: Sequence[str]
+    lenient: Sequence[str] = ()
+    """The fields that take the first of several columns that could hold them."""
 
     def matches(self, names: Sequence[object]) -> dict[str, list[int]]:
         """The positions that could hold each field. Its own name outranks any alias."""
-        folded = [_fold(str(name)) for name in names]
+        folded = [fold(str(name)) for name in names]
         found = {
             field: [i for i, name in enumerate(folded) if name == field]
             or [i for i, name in enumerate(folded) if name in aliases.split()]
@@ -58,7 +66,7 @@ class Columns:
     def locate(self, names: Sequence[object], where: str) -> dict[str, int]:
         found = self.matches(names)
         for field, positions in found.items():
-            if len(positions) > 1 and field != "kind":
+            if len(positions) > 1 and field not in self.lenient:
                 rivals = " and ".join(repr(names[i]) for i in positions)
                 raise InvalidInputError(
                     where, f"{rivals} could each be the column {field!r}; give that name to one"
@@ -67,7 +75,7 @@ class Columns:
 
 
 @lru_cache(maxsize=1_024)
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -77,14 +85,30 @@ def _blank(cell: object) -> bool:
 
 def read_table(path: Path, columns: Columns, encoding: str) -> list[Row]:
     """Every row that is not empty. Raises InvalidInputError, naming the line where there is one."""
-    name, suffix = str(path), path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
-        raise InvalidInputError(name, f"{suffix} is not read; save it as JSONL, CSV, TSV or xlsx")
+    _check_suffix(str(path))
+    return parse_table(str(path), read_bytes(path), columns, encoding)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InvalidInputError(name, f"cannot be read ({error.strerror})") from error
+        raise InvalidInputError(str(path), f"cannot be read ({error.strerror})") from error
+    _check_size(str(path), len(data))
+    return data
+
+
+def _check_suffix(name: str) -> str:
+    suffix = Path(name).suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
+        raise InvalidInputError(name, f"{suffix} is not read; save it as JSONL, CSV, TSV or xlsx")
+    return suffix
+
+
+def parse_table(name: str, data: bytes, columns: Columns, encoding: str) -> list[Row]:
+    """The same, for a file that is in memory."""
+    suffix = _check_suffix(name)
     _check_size(name, len(data))
     if suffix in (".xlsx", ".xlsm"):
         rows = _workbook(name, data, columns)
@@ -200,7 +224,9 @@ def _below_header(place: str, lines: _Lines, columns: Columns, separated: bool) 
         where = f"{place} {number}"
         if not header:
             if columns.is_header(cells):
-                header, positions = cells, columns.locate(cells, where)
+                # In a sheet, a row may reach further than the header.
+                spare = 0 if separated else max(len(row) for _, row in lines) - len(cells)
+                header, positions = cells, columns.locate([*cells, *[""] * spare], where)
             elif number >= _HEADER_WITHIN:
                 break
         elif separated and not all(map(_blank, cells[len(header) :])):
@@ -229,6 +255,9 @@ def _workbook(name: str, data: bytes, columns: Columns) -> list[Row]:
                     [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
                     for cells in sheet.iter_rows(values_only=True)
                 ]
+                # In read-only mode openpyxl does not report merged cells.
+                source = archive.read(sheet._worksheet_path)  # type: ignore[attr-defined]
+                _fill_merged(sheets[sheet.title], source, columns)
     except InvalidInputError:
         raise
     # A damaged workbook fails in the zip, XML or cell layer, each in its own way.
@@ -241,15 +270,31 @@ def _workbook(name: str, data: bytes, columns: Columns) -> list[Row]:
         row
         for title, rows in sheets.items()
         for row in _below_header(
-            f"{name}, sheet {title!r}, row", enumerate(rows, 1), columns, False
+            f"{name}, sheet {title!r}, row", [*enumerate(rows, 1)], columns, False
         )
     ]
 
 
-def _no_header(name: str, columns: Columns, first: str) -> InvalidInputError:
+def _fill_merged(rows: list[list[Any]], sheet: bytes, columns: Columns) -> None:
+    """A cell that is merged downwards holds its value in the first of its rows only."""
+    from openpyxl.utils import column_index_from_string
+
+    top = enumerate(rows[:_HEADER_WITHIN], 1)
+    header = next((number for number, row in top if columns.is_header(row)), len(rows))
+    filled: dict[int, int] = {}
+    for letters, first, last in sorted(_MERGED.findall(sheet), key=lambda found: int(found[1])):
+        place, start = column_index_from_string(letters.decode()) - 1, int(first)
+        if filled.get(place, header) < start <= len(rows) and place < len(rows[start - 1]):
+            filled[place] = int(last)
+            for row in rows[start : int(last)]:
+                row += [None] * (place + 1 - len(row))
+                row[place] = rows[start - 1][place]
+
+
+def _no_header(name: str, columns: Columns, first: str) -> NoHeaderError:
     wanted = ", ".join(
         f"{field} (or {columns.aliases[field].split()[0]})" for field in columns.required
     )
-    return InvalidInputError(
+    return NoHeaderError(
         name, f"has no header row with the columns {wanted}. It begins with {first[:80]!r}"
     )
