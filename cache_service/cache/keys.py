@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     collections: Collection[str]
     proxied: bool
     plain: bool
+    may_teach: bool
 
 
 def request_for(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from cache_service.cache import search
+from cache_service.cache import refereeing, search
 from cache_service.cache.parts import Parts
 from cache_service.cache.search import Hit, Neighbour
 from cache_service.cache.weighing import Weighing
@@ -25,6 +25,7 @@ class Finding:
     threshold: float
     grace: float
     snapshot: Snapshot | None
+    is_traffic: bool = False
     reason: Reason = Reason.UNAVAILABLE
     reading: Reading = field(default_factory=lambda: Reading(None, frozenset()))
     neighbours: Sequence[Neighbour] = ()
@@ -34,16 +35,25 @@ class Finding:
 
 
 async def find(
-    parts: Parts, request: CacheRequest, *, just_read: Snapshot | None = None, grace: float = 0
+    parts: Parts,
+    request: CacheRequest,
+    *,
+    just_read: Snapshot | None = None,
+    grace: float = 0,
+    is_traffic: bool = False,
 ) -> Finding:
     """Decide a lookup, and record nothing. A stage that gives a reason ends it.
 
     Entries count as fresh for `grace` seconds longer. `just_read` spares the first read, if nothing
-    has been awaited since it was made.
+    has been awaited since it was made. Only traffic goes to a referee, whose verdict is kept.
     """
     tuned = parts.policies.thresholds(request.tenant).of(request.key.audience.language)
+    tuned = max(tuned, parts.tightened.get(request.tenant, 0.0))
     found = Finding(
-        max(tuned, request.rules.min_confidence, request.min_confidence), grace, just_read
+        max(tuned, request.rules.min_confidence, request.min_confidence),
+        grace,
+        just_read,
+        is_traffic,
     )
     with parts.faults.tolerated():
         found.reason = (
@@ -103,7 +113,7 @@ async def _weigh(parts: Parts, request: CacheRequest, found: Finding) -> Reason 
     found.hit = await weighing.choose()
     found.candidates += weighing.candidates
     if found.hit is None:
-        return None
+        return await refereeing.consult(weighing, found) if found.is_traffic else None
     return Reason.SEMANTIC if request.rules.mode == "semantic" else Reason.SHADOW
 
 
@@ -130,7 +140,7 @@ async def look_up(
     """A lookup that is traffic: it is counted, traced, and its match is kept for review."""
 
     async def recorded() -> LookupResult:
-        found = await find(parts, request, just_read=just_read)
+        found = await find(parts, request, just_read=just_read, is_traffic=True)
         if found.hit and found.snapshot and found.reason in (Reason.SEMANTIC, Reason.SHADOW):
             with parts.faults.tolerated():
                 await parts.reviews.add(_review(parts, request, found.hit), found.snapshot)

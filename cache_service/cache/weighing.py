@@ -101,6 +101,14 @@ class Weighing:
         self._relations = self._related(witnesses, rivals)
         return Reason.SEMANTIC, confidence
 
+    async def is_barred(self, one: Neighbour) -> bool:
+        """Whether a doubtful candidate would be refused even if the judge were sure of it."""
+        return bool(
+            await self._echoes(one)
+            or await self._is_objected_to(one, [])
+            or await search.recheck(self.parts, self.request, one, self.grace)
+        )
+
     @property
     def _query(self) -> str:
         return self.request.question.query

@@ -75,6 +75,22 @@ def _table(report: "Report") -> str:
     blocks = ["\n".join(_section(name, figures)) for name, figures in sections]
     if events := [f"{n:,} {name.replace('_', ' ')}" for name, n in report.protection if n]:
         blocks.append(f"Protection: {', '.join(events)}")
+    for name, found in (("Referee", report.referee), ("Audits", report.audits)):
+        if found:
+            blocks.append(
+                f"{name}: {found.same:,} same, {found.different:,} different, "
+                f"{found.unclear:,} unclear, {found.failed:,} failed, for {_dollars(found)}"
+            )
+    if (wrong := report.false_hits) and wrong.rate is not None:
+        blocks.append(
+            f"False hits: about {wrong.rate:.1%} of semantic hits ({wrong.interval[0]:.1%} to "
+            f"{wrong.interval[1]:.1%}), from {wrong.compared:,} audits"
+            + (
+                f"; the threshold is raised to {wrong.tightened_to:.4f}"
+                if wrong.tightened_to
+                else ""
+            )
+        )
     for name, route in report.routes.items():
         each = route.cost_per_passing_task
         blocks.append(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from cache_service.core.question import Audience, digest
 from cache_service.core.text import normalise
@@ -36,7 +37,8 @@ class Feedback:
     correct: bool
     created: float
     local: bool = False
-    """From a key that is limited to scopes. Other verdicts hold for the whole tenant."""
+    """From a model, or a key that is limited to scopes. Others hold for the whole tenant."""
+    source: Literal["feedback", "referee", "audit"] = "feedback"
 
     @property
     def mark(self) -> str:

@@ -32,6 +32,8 @@ class CacheRequest:
     proxied: bool = False
     plain: bool = False
     """Whether the model that answers sees nothing but the request."""
+    may_teach: bool = True
+    """Whether its question may be sent to a referee, and kept with the verdict."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_confidence <= 1:

@@ -28,6 +28,8 @@ from cache_service.gateway.errors import ProxyError, RefusalError, retry_after
 from cache_service.gateway.limits.fair_queue import FairQueue, QueueFullError
 from cache_service.gateway.limits.quotas import Quotas
 from cache_service.gateway.outlet import Outlet
+from cache_service.gateway.oversight.audits import Served
+from cache_service.gateway.oversight.tenants import Oversight
 from cache_service.gateway.passing import PassThrough
 from cache_service.gateway.prompt_cache.placement import PromptCache
 from cache_service.gateway.requests.call import Call, Reply
@@ -55,6 +57,7 @@ class Gateway:
         self._quotas = Quotas(settings, parts.ledger, parts.faults, self.accounts, clock)
         self._forwarder = Forwarder(self._backends, PromptCache(), self.accounts, metrics, clock)
         self._dispatcher = Dispatcher(self._forwarder, self._quotas, self.accounts, clock)
+        self.oversight = Oversight(settings, parts, self._dispatcher)
         self.embeddings = Embeddings(
             settings, parts, self._backends, self._dispatcher, self.accounts
         )
@@ -84,7 +87,8 @@ class Gateway:
             await asyncio.to_thread(load_price_list)
         async with repeated(self.accounts.save, _SAVE_EVERY, self._parts.faults):
             try:
-                yield
+                async with self.oversight.running():
+                    yield
             finally:
                 await self._fills.close()
                 await self._quotas.close()
@@ -129,6 +133,7 @@ class Gateway:
         found = await self._look_up(choice, request, held, collapsed=collapsed)
         if isinstance(found, LookupResult):
             fill.end(Ending.STORED if collapsed else Ending.UNSHARED)
+            self.oversight.note(Served(choice, request, held, found))
             return outlet.send(self._render_hit(choice, found, collapsed=collapsed))
         # An undated entry about the present is a miss, and a request with a ttl replaces it.
         replaces = found is Reason.TIME_BOUND and request.explicit_ttl is not None
@@ -171,6 +176,7 @@ class Gateway:
             ttl=options.ttl,
             collections=options.collections,
             proxied=True,
+            may_teach=not call.directives.no_store,
         )
         return admission.bypass(request) or request
 

@@ -115,6 +115,16 @@ class Settings(BaseSettings):
                 owners[key] = name
         return self
 
+    @model_validator(mode="after")
+    def _referees_have_backends(self) -> Self:
+        for name, tenant in self.tenants.items():
+            backend = tenant.referee and self.backends.get(tenant.referee.backend)
+            if tenant.referee and not (backend and backend.tenant in (None, name)):
+                raise ValueError(
+                    f"tenants.{name}.referee.backend must name one of [backends] that it may use"
+                )
+        return self
+
     @property
     def keyless(self) -> bool:
         """Whether there is only the tenant `default`, which has no key."""

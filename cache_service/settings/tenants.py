@@ -18,6 +18,7 @@ from cache_service.core.policy import Mode, TenantRules
 from cache_service.core.reasons import Reason
 from cache_service.core.rules import Rule
 from cache_service.settings.limits import TenantLimits
+from cache_service.settings.oversight import AuditSettings, RefereeSettings
 from cache_service.settings.rules import RuleSettings
 from cache_service.settings.section import Section
 
@@ -78,6 +79,8 @@ class TenantSettings(Section):
     user_from_request: bool = True
     stale_if_error: float = Field(_DEFAULTS.stale_if_error, ge=0, le=MAX_TTL)
     limits: TenantLimits = TenantLimits()
+    referee: RefereeSettings | None = None
+    audits: AuditSettings = AuditSettings()
 
     @field_validator("webhook_secret")
     @classmethod

@@ -52,6 +52,16 @@ class Metrics:
         for outcome in ("applied", "refused"):
             self.reloads.labels(outcome)
         self.proxy_dollars = self.counter("proxy_dollars", "US dollars", "tenant", "account")
+        self.oversight = self.counter("oversight", "By outcome", "tenant", "purpose", "outcome")
+        self.false_hits = Gauge(
+            "cache_service_false_hit_rate",
+            "From audits",
+            ["tenant", "value"],
+            registry=self.registry,
+        )
+        self.tightened = Gauge(
+            "cache_service_tightened_threshold", "By audits", ["tenant"], registry=self.registry
+        )
         self.http_requests = self.counter("http_requests", "Requests", "route", "status")
         self.lookup_seconds = self._histogram("lookup", "Whole lookups", "reason", LOOKUP_BUCKETS)
         self.stage_seconds = self._histogram("stage", "Stages of work", "stage", _STAGE_BUCKETS)

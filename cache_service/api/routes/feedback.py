@@ -79,9 +79,10 @@ async def export_feedback(request: Request) -> Response:
     """All feedback, as an eval set that `cache-service eval` and `tune` read."""
     caller = caller_of(request, "admin")
     return _lines(
-        {**_pair(item), "same": item.correct, "kind": "feedback"}
+        {**_pair(item), "same": item.correct, "kind": item.source}
         for item in in_force(await service_of(request).ledger.feedback(caller.tenant))
-        if caller.may_use(item.audience.scope)
+        # An audit compares answers and not questions, and is no label until someone confirms it.
+        if caller.may_use(item.audience.scope) and item.source != "audit"
     )
 
 

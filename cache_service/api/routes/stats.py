@@ -22,7 +22,9 @@ async def stats(request: Request) -> Report:
     if caller.scopes is not None:
         raise HTTPException(403, "Statistics cover every scope, and this key is limited to some.")
     gateway: Gateway = request.app.state.gateway
-    return await gateway.accounts.report(caller.tenant)
+    report = await gateway.accounts.report(caller.tenant)
+    report.false_hits = await gateway.oversight.false_hits(caller.tenant)
+    return report
 
 
 @router.get("/stats/misses", responses=documented(422))

@@ -1,7 +1,8 @@
 """Tokens and money by tenant and model, kept as integer totals in the ledger.
 
 What the traffic would have cost with no cache at all is the sum of three accounts: spent, saved
-by the prompt cache, and saved by the response cache.
+by the prompt cache, and saved by the response cache, less the referee's and the audits' parts of
+what was spent.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from cache_service.gateway.billing.prices import Prices
 from cache_service.gateway.billing.report import Report, count_name, report_of, route_count_name
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.prompt_cache.placement import Diagnosis, Outcome
-from cache_service.gateway.requests.call import Call
+from cache_service.gateway.requests.call import Call, Purpose
 from cache_service.gateway.upstream.backends import Backend
 from cache_service.storage.ports import CounterStore
 from cache_service.telemetry.metrics import Metrics
@@ -64,6 +65,9 @@ class Accounts:
         self._metrics.protection.labels(call.tenant, event).inc()
         self._pending[call.tenant][count_name("", event)] += 1
 
+    def overseen(self, tenant: str, purpose: Purpose, outcome: str) -> None:
+        self._pending[tenant][count_name("", f"{purpose}.{outcome}")] += 1
+
     def routed(self, call: Call, route: str | None, counts: Mapping[str, int]) -> None:
         if route is not None:
             for field, count in counts.items():
@@ -83,12 +87,15 @@ class Accounts:
 
     def forwarded(self, call: Call, backend: Backend, usage: Usage | None, *, bypass: bool) -> None:
         outcome = "bypasses" if bypass else "misses"
-        self._metrics.proxy_requests.labels(call.tenant, outcome).inc()
-        self._add(call, {outcome: 1, "unmetered": int(usage is None)})
+        if call.purpose is None:
+            self._metrics.proxy_requests.labels(call.tenant, outcome).inc()
+        self._add(call, {outcome: int(call.purpose is None), "unmetered": int(usage is None)})
         if usage is None:
             return
         cost = self.cost(call, backend, usage)
         self._book(call, "spent", cost, input=usage.total("input"), output=usage.total("output"))
+        if call.purpose is not None:
+            self._book(call, call.purpose, cost)
         read, written = usage.total("read"), usage.total("written")
         if read or written:
             full = self.cost(call, backend, usage.uncached())

@@ -55,6 +55,27 @@ class RouteFigures(Money):
     cost_per_passing_task: float | None = Field(description="All calls count, failing ones too")
 
 
+class Opinions(Money):
+    """What a referee or audits found. Their cost is also part of `spent`."""
+
+    same: int
+    different: int
+    unclear: int = Field(description="Replies from which nothing could be told")
+    failed: int = Field(description="Calls that failed, or that a budget stopped")
+    skipped: int = Field(description="Not asked, because too many calls were under way")
+    late: int = Field(description="Lookups that missed because the deadline passed")
+
+
+class FalseHits(BaseModel):
+    """From the audits of the last seven days."""
+
+    compared: int
+    differed: int
+    rate: float | None = Field(description="Among semantic hits, allowing for errors of comparison")
+    interval: tuple[float, float] = Field(description="At 95%")
+    tightened_to: float | None = Field(description="The threshold that max_false_hits now sets")
+
+
 class Report(BaseModel):
     tenant: str
     errors: int = Field(description="Backend calls that failed before a reply began")
@@ -62,6 +83,9 @@ class Report(BaseModel):
     models: dict[str, Figures]
     protection: Protection
     routes: dict[str, RouteFigures]
+    referee: Opinions | None = Field(None, description="Null until it has been asked")
+    audits: Opinions | None = Field(None, description="Null until a hit has been drawn")
+    false_hits: FalseHits | None = Field(None, description="Null unless audits are on")
 
 
 def count_name(model: str, field: str) -> str:
@@ -93,6 +117,16 @@ def _route_figures(counts: Counter[str]) -> RouteFigures:
     )
 
 
+def _opinions(counts: Counter[str], purpose: str) -> Opinions | None:
+    names = Opinions.model_fields.keys() - Money.model_fields.keys()
+    outcomes = {name: counts[f"{purpose}.{name}"] for name in names}
+    if not any(outcomes.values()):
+        return None
+    known, unpriced = counts[f"{purpose}.cost"] / NANO, counts[f"{purpose}.unpriced"]
+    cost = None if unpriced else known
+    return Opinions(cost=cost, known_cost=known, unpriced_calls=unpriced, **outcomes)
+
+
 def report_of(tenant: str, counts: Mapping[str, int], explained: Mapping[str, str]) -> Report:
     models, routes = _grouped(counts, _PREFIX), _grouped(counts, _ROUTE_PREFIX)
     total = Counter[str]()
@@ -103,6 +137,8 @@ def report_of(tenant: str, counts: Mapping[str, int], explained: Mapping[str, st
         errors=total["errors"],
         total=_figures(total, None),
         protection=Protection(**{name: total[name] for name in Protection.model_fields}),
+        referee=_opinions(total, "referee"),
+        audits=_opinions(total, "audit"),
         routes={name: _route_figures(routes[name]) for name in sorted(routes)},
         models={
             name: _figures(models[name], explained.get(name)) for name in sorted(models) if name

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from cache_service.core.request import MatchMode
 from cache_service.gateway.protocols.base import Api
@@ -10,6 +11,8 @@ from cache_service.gateway.protocols.endpoints import Kind
 from cache_service.gateway.requests.directives import Directives
 from cache_service.gateway.wire import Json
 from cache_service.settings.limits import PhraseChecks
+
+Purpose = Literal["referee", "audit"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,6 +70,8 @@ class Call:
     """In place of `body` and `raw`."""
     api_version: str | None = None
     """An Azure client's, which only an Azure backend gets."""
+    purpose: Purpose | None = None
+    """For a call that the service makes of its own accord."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,5 @@
 -- From format 1 to 2.
+ALTER TABLE feedback ADD COLUMN source TEXT NOT NULL DEFAULT 'feedback';
 ALTER TABLE lost ADD COLUMN wording_of TEXT;
 ALTER TABLE entries ADD COLUMN explicit_ttl INTEGER;
 ALTER TABLE entries ADD COLUMN wording_of TEXT;

@@ -185,9 +185,10 @@ class SqliteLedger(SqliteMisses):
         return [frozenset(json.loads(row["tags"])) for row in rows]
 
     async def add_feedback(self, feedback: Feedback) -> None:
-        sql = """INSERT INTO feedback VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-                 ON CONFLICT DO UPDATE SET correct = min(correct, excluded.correct)"""
-        row = (*_pair_columns(feedback), *astuple(feedback)[1:-1])
+        sql = """INSERT INTO feedback VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+                 ON CONFLICT DO UPDATE SET correct = min(correct, excluded.correct),
+                     source = iif(excluded.correct, source, excluded.source)"""
+        row = (*_pair_columns(feedback), *astuple(feedback)[1:-2], feedback.source)
         await self._db.write(lambda db: db.execute(sql, row), sync=True)
 
     async def drop_feedback(self, items: Collection[Feedback]) -> None:
@@ -547,7 +548,9 @@ def _forget_old_records(db: Connection, now: float) -> None:
 def _feedback(row: Row) -> Feedback:
     pair = row["stored_query"], row["query"]
     local = row["pair"] != pair_of(*pair)
-    return Feedback(_audience(row), *pair, bool(row["correct"]), row["created"], local)
+    return Feedback(
+        _audience(row), *pair, bool(row["correct"]), row["created"], local, row["source"]
+    )
 
 
 def _pair_columns(item: Feedback | Review) -> tuple[str, str, str, str]:

@@ -31,10 +31,12 @@ _PAIRS = Columns(
         "kind": "type category 类型 类别",
     },
     required=("a", "b", "same"),
+    lenient=("kind",),
 )
 _LOG = Columns(
     {
         "query": "question text prompt message utterance 问题 提问 文本",
+        "answer": "response reply 答案 回答 回复",
         "time": "timestamp ts datetime created createdat 时间",
         "label": "intent group cluster answerid 标签 意图",
         "cost": "price costusd 费用 成本",
@@ -44,6 +46,7 @@ _LOG = Columns(
         "context": "",
     },
     required=("query",),
+    lenient=("answer",),
 )
 # Spreadsheets save TRUE and FALSE in the language of their menus.
 _YES = "1 true t yes y same duplicate 是 对 相同 真 wahr vrai verdadero verdadeiro"
@@ -64,6 +67,8 @@ class Request:
     time: float | None = None
     label: str | None = None
     cost: float | None = None
+    answer: object = None
+    """What the model said, if the log has it."""
 
 
 def read_pairs(
@@ -108,7 +113,9 @@ def read_log(path: Path, *, encoding: str = "utf-8") -> list[Request]:
                 context=row.cells.get("context"),
             )
             when = _time(row) if timed else None
-            requests.append(Request(question, when, _keyword(row, "label"), _cost(row)))
+            requests.append(
+                Request(question, when, _keyword(row, "label"), _cost(row), _answer(row))
+            )
     return sorted(requests, key=lambda request: request.time or 0)
 
 
@@ -141,6 +148,13 @@ def _query(row: Row, field: str) -> str:
         raise InvalidInputError(field, "is missing or empty")
     limits.check_name(field, text, limits.MAX_QUERY_CHARS)
     return text
+
+
+def _answer(row: Row) -> object:
+    cell = row.cells.get("answer")
+    answer = cell if isinstance(cell, dict | list) else _text(row, "answer")
+    limits.check_json("answer", answer)
+    return answer
 
 
 def _label(row: Row) -> bool:

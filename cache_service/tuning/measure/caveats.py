@@ -17,6 +17,9 @@ def fingerprint(pairs: Sequence[Pair]) -> str:
 def about_settings(bench: Bench) -> Iterator[str]:
     if bench.rules.mode != "semantic":
         yield f"The tenant is in {bench.rules.mode} mode; these figures are for semantic mode."
+    tenant = bench.settings.tenants.get(bench.tenant)
+    if tenant and (tenant.referee or tenant.audits.share):
+        yield "These figures are without the tenant's referee and audits; no backend was called."
 
 
 def about_pairs(pairs: Sequence[Pair]) -> Iterator[str]:
@@ -35,7 +38,7 @@ def about_pairs(pairs: Sequence[Pair]) -> Iterator[str]:
         )
     if disputed := sum(len(both) > 1 for both in labels.values()):
         yield f"Pairs that are labelled both ways: {disputed:,}. `tune` takes them for traps."
-    if any(pair.kind in ("mined", "feedback") for pair in pairs):
+    if any(pair.kind in ("mined", "feedback", "referee") for pair in pairs):
         yield (
             "Mined pairs and feedback are not a random sample of traffic: rates and bounds "
             "describe pairs chosen that way."
