@@ -26,6 +26,9 @@ Tenant = Annotated[
     typer.Option(metavar="NAME", help="The tenant whose settings and thresholds apply."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write an HTML report.")
+]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of text files.")]
 
 

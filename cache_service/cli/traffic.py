@@ -13,6 +13,7 @@ from cache_service.cli.measuring import (
     SHOWN,
     AsJson,
     Encoding,
+    Report,
     Tenant,
     check_output,
     open_bench,
@@ -51,6 +52,7 @@ def replay_log(
             metavar="PRICE", help="What one model call costs, where the log does not say."
         ),
     ] = None,
+    report: Report = None,
     as_json: AsJson = False,
     encoding: Encoding = "utf-8",
     tenant: Tenant = None,
@@ -60,23 +62,40 @@ def replay_log(
     """Run a question log through an empty cache: hit rate, wrong hits and money saved."""
     from cache_service.tuning.files.inputs import read_log
     from cache_service.tuning.measure.caveats import about_settings
-    from cache_service.tuning.measure.replay import replay, summarise
+    from cache_service.tuning.measure.replay import replay, replay_by_cosine, summarise
+    from cache_service.tuning.measure.replay_report import render_replay
     from cache_service.tuning.measure.tabulate import replay_tables
 
     with plain_errors():
         if cost is not None and not 0 <= cost < math.inf:
             raise InvalidInputError("--cost", "must be a price of 0 or more, such as 0.002")
+        if report:
+            check_output("--report", report, (".html", ".htm"))
         requests = read_log(log, encoding=encoding)
         with open_bench(config, data_dir, tenant) as bench:
             outcomes = asyncio.run(replay(bench, requests))
-            exact_only = asyncio.run(replay(bench, requests, "exact"))
+            baselines = {
+                "exact_only": asyncio.run(replay(bench, requests, "exact")),
+                "cosine_only": asyncio.run(replay_by_cosine(bench, requests)),
+            }
             warnings = [*bench.policies.warnings, *about_settings(bench)]
     if requests[0].time is None:
         warnings.append("The log has no `time` column, so no entry expired.")
+    if all(request.answer is None for request in requests):
+        warnings.append("The log has no `answer` column, so no stored question had a witness.")
+    elif any(request.label is None for request in requests):
+        warnings.append(
+            "Hits without a label are called wrong where the two answers differ. That comparison "
+            "passes some wrong hits, and fails a few right ones."
+        )
     if cost is None and (unpriced := sum(request.cost is None for request in requests)):
         warnings.append(f"Requests with no cost, which save nothing: {unpriced:,}. Pass --cost.")
-    figures = summarise(requests, outcomes, exact_only, cost) | {"warnings": warnings}
+    figures = summarise(requests, outcomes, baselines, cost) | {"warnings": warnings}
     show(figures, replay_tables(figures, SHOWN), as_json)
+    if report:
+        with plain_errors():
+            write_output(report, render_replay(figures, str(log)).encode(errors="replace"))
+        typer.echo(f"Wrote {report}.", err=True)
 
 
 @app.command("mine")

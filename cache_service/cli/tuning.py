@@ -13,6 +13,7 @@ from cache_service.cli.measuring import (
     SHOWN,
     AsJson,
     Encoding,
+    Report,
     Tenant,
     check_output,
     open_bench,
@@ -35,9 +36,6 @@ Files = Annotated[
         "builtin:calibration or builtin:outside.",
         show_default=False,
     ),
-]
-Report = Annotated[
-    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write an HTML report.")
 ]
 SkipUnlabelled = Annotated[
     bool, typer.Option("--skip-unlabelled", help="Leave out the rows that have no label.")

@@ -1,18 +1,26 @@
 """Runs a question log through the real cache: look up each request, and store it on a miss."""
 
-from collections import Counter
-from collections.abc import Sequence
+import json
+from collections import Counter, OrderedDict
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
 
+from cache_service.cache.keys import key_for
+from cache_service.core.answers import text_of
 from cache_service.core.feedback import pair_of
 from cache_service.core.policy import Mode, Thresholds
+from cache_service.core.text import normalise
+from cache_service.matching.comparison import differ
+from cache_service.storage.index.memory import MemoryIndex
+from cache_service.storage.ports import Point
 from cache_service.tuning.files.inputs import Request
 from cache_service.tuning.measure.bench import Bench, progress
-from cache_service.tuning.measure.figures import FORMAT, LISTED, Figures, rate
+from cache_service.tuning.measure.figures import FORMAT, LISTED, USUAL_COSINE, Figures, rate
 from cache_service.tuning.measure.scores import log_odds
+from cache_service.wiring import Service
 
 _PERIODS = 10
 
@@ -27,10 +35,13 @@ class Outcome(NamedTuple):
     confidence: float | None
     judged: list[tuple[int, float]]
     """Each stored request that the judge compared it with, and the confidence."""
+    differs: bool | None = None
+    """For a hit without labels, whether the answer served differs from its own in the log."""
 
 
 async def replay(bench: Bench, log: Sequence[Request], mode: Mode = "semantic") -> list[Outcome]:
-    key = bench.run_key("replay", mode, [(asdict(item.question), item.time) for item in log])
+    """A miss stores the log's answer, so that those which agree are witnesses as in the service."""
+    key = _run_key(bench, log, mode)
     if (known := bench.memo.get(key)) is not None:
         return [Outcome(*outcome) for outcome in known]
     outcomes = []
@@ -42,7 +53,8 @@ async def replay(bench: Bench, log: Sequence[Request], mode: Mode = "semantic") 
             question = replace(request.question, tenant=bench.tenant)
             result = await bench.lookup(service, question)
             if not result.hit:
-                stored = await bench.store(service, question, place)
+                answer = place if request.answer is None else request.answer
+                stored = await bench.store(service, question, answer)
                 places[stored.entry_id] = place
             judged = [
                 (places[candidate.entry_id], candidate.confidence)
@@ -50,22 +62,68 @@ async def replay(bench: Bench, log: Sequence[Request], mode: Mode = "semantic") 
                 if candidate.confidence is not None and candidate.reason != "exact"
             ]
             confidence = result.match.confidence if result.match else None
+            source = places[result.entry_id] if result.hit else None
+            differs = source is not None and await _differs(bench, service, request, log[source])
             outcomes.append(
-                Outcome(result.reason.value, result.language, result.answer, confidence, judged)
+                Outcome(result.reason.value, result.language, source, confidence, judged, differs)
             )
     bench.memo.put(key, outcomes)
     return outcomes
 
 
+async def replay_by_cosine(bench: Bench, log: Sequence[Request]) -> list[Outcome]:
+    """The usual semantic cache: the same partitions and expiry, but no guard, judge or quota."""
+    run_key = _run_key(bench, log, "cosine")
+    if (known := bench.memo.get(run_key)) is not None:
+        return [Outcome(*outcome) for outcome in known]
+    outcomes, stored = [], OrderedDict[str, int]()
+    async with bench.service() as service:
+        folder = service.settings.storage.data_dir / "cosine"
+        index = MemoryIndex(folder, bench.embedder.identity, bench.embedder.width)
+        for place, request in enumerate(progress(log, "Replaying (cosine)")):
+            born_by = (request.time or 0) - bench.rules.ttl
+            while stored and (log[next(iter(stored.values()))].time or 0) <= born_by:
+                await index.apply([Point(stored.popitem(last=False)[0], "", None)], None)
+            key = key_for(service, replace(request.question, tenant=bench.tenant))
+            source = stored.get(key.question)
+            if source is None:
+                vector = (await service.matcher.read(key.audience, request.question.query)).vector
+                if vector and (near := await index.search(key.partition, vector, 1, USUAL_COSINE)):
+                    source = stored[near[0]]
+                else:
+                    stored[key.question] = place
+                    await index.apply([Point(key.question, key.partition, vector)], None)
+            differs = source is not None and await _differs(bench, service, request, log[source])
+            outcomes.append(Outcome("cosine", key.audience.language, source, None, [], differs))
+    bench.memo.put(run_key, outcomes)
+    return outcomes
+
+
+def _run_key(bench: Bench, log: Sequence[Request], mode: str) -> str:
+    rows = [(asdict(item.question), item.time, item.answer, item.label is None) for item in log]
+    return bench.run_key("replay", mode, rows)
+
+
+async def _differs(
+    bench: Bench, service: Service, request: Request, source: Request
+) -> bool | None:
+    """Whether a hit's two answers differ, where labels do not already say."""
+    if None in (request.answer, source.answer) or None not in (request.label, source.label):
+        return None
+    if normalise(request.question.query) == normalise(source.question.query):
+        return False
+    audience = key_for(service, replace(request.question, tenant=bench.tenant)).audience
+    texts = (text_of(json.dumps(item.answer).encode()) for item in (request, source))
+    return await differ(service.matcher, audience, *texts)
+
+
 def summarise(
     log: Sequence[Request],
     outcomes: Sequence[Outcome],
-    exact_only: Sequence[Outcome],
+    baselines: Mapping[str, Sequence[Outcome]],
     cost: float | None,
 ) -> Figures:
     """`cost` is the price of a request that has none in the log."""
-    everything = range(len(log))
-    edges = sorted({len(log) * step // _PERIODS for step in range(_PERIODS + 1)})
     wrong: list[Figures] = [
         {
             "a": log[outcome.source].question.query,
@@ -75,19 +133,25 @@ def summarise(
             "confidence": outcome.confidence,
         }
         for request, outcome in zip(log, outcomes, strict=True)
-        if outcome.source is not None and _is_wrong(request, log[outcome.source])
+        if outcome.source is not None and _is_wrong(request, log[outcome.source], outcome)
     ]
     return {
         "format": FORMAT,
-        **_totals(log, outcomes, everything, cost),
-        "baselines": {"exact_only": _totals(log, exact_only, everything, cost)},
+        **_course(log, outcomes, cost),
+        "baselines": {name: _course(log, other, cost) for name, other in baselines.items()},
         "reasons": dict(Counter(outcome.reason for outcome in outcomes).most_common()),
+        "worst_wrong_hits": sorted(wrong, key=lambda hit: -hit["confidence"])[:LISTED],
+    }
+
+
+def _course(log: Sequence[Request], outcomes: Sequence[Outcome], cost: float | None) -> Figures:
+    edges = sorted({len(log) * step // _PERIODS for step in range(_PERIODS + 1)})
+    return _totals(log, outcomes, range(len(log)), cost) | {
         "over_time": [
             {"first": start + 1, "last": end, "time": _moment(log[start].time)}
             | _totals(log, outcomes, range(start, end), cost)
             for start, end in pairwise(edges)
-        ],
-        "worst_wrong_hits": sorted(wrong, key=lambda hit: -hit["confidence"])[:LISTED],
+        ]
     }
 
 
@@ -95,9 +159,11 @@ def _moment(time: float | None) -> str | None:
     return None if time is None else datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")
 
 
-def _is_wrong(request: Request, source: Request) -> bool | None:
-    """None unless both have a label."""
-    return None if None in (request.label, source.label) else request.label != source.label
+def _is_wrong(request: Request, source: Request, outcome: Outcome) -> bool | None:
+    """By the labels if both have one, and else by the answers."""
+    return (
+        outcome.differs if None in (request.label, source.label) else request.label != source.label
+    )
 
 
 def _totals(
@@ -105,9 +171,9 @@ def _totals(
 ) -> Figures:
     prices = {i: cost if log[i].cost is None else log[i].cost for i in places}
     priced = any(price is not None for price in prices.values())
-    labelled = any(log[i].label is not None for i in places)
+    labelled = any((log[i].label, log[i].answer) != (None, None) for i in places)
     wrong = {
-        i: _is_wrong(log[i], log[source])
+        i: _is_wrong(log[i], log[source], outcomes[i])
         for i in places
         if (source := outcomes[i].source) is not None
     }

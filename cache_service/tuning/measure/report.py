@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from cache_service.tuning.measure.figures import LISTED, Figures
 from cache_service.tuning.measure.scores import Scored, log_odds
-from cache_service.tuning.measure.tabulate import evaluation_tables, percent
+from cache_service.tuning.measure.tabulate import Table, evaluation_tables, percent
 
 _Points = list[tuple[float, float]]
 _BINS = 40
@@ -34,17 +34,37 @@ class Chart:
 
 
 def render_report(figures: Figures, scored: Sequence[Scored], sources: Sequence[str]) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    template = files("cache_service.tuning.measure").joinpath("report.html").read_text("utf-8")
     charts = [_confidences(figures, scored), _cosines(scored)]
     if figures["same"] and figures["traps"]:
         charts.insert(0, _trade_off(figures, scored))
+    served = f"hit rate: {figures['hits']} of {figures['same']} same-answer pairs served"
+    trapped = f"false-hit rate: {figures['false_hits']} of {figures['traps']} traps served"
+    headlines = [
+        ("good", percent(figures, "hit_rate", interval=False), served),
+        ("bad", percent(figures, "false_hit_rate", interval=False), trapped),
+    ]
+    tables = evaluation_tables(figures, LISTED)
+    return render_page("Matching report", sources, headlines, figures["warnings"], charts, tables)
+
+
+def render_page(
+    title: str,
+    sources: Sequence[str],
+    headlines: Sequence[tuple[str, str, str]],
+    warnings: Sequence[str],
+    charts: Sequence[Chart],
+    tables: Sequence[Table],
+) -> str:
+    """Each headline has a style, a figure and its meaning."""
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    template = files("cache_service.tuning.measure").joinpath("report.html").read_text("utf-8")
     return environment.from_string(template).render(
-        figures=figures,
+        title=title,
         sources=sources,
+        headlines=headlines,
+        warnings=warnings,
         charts=charts,
-        tables=evaluation_tables(figures, LISTED),
-        percent=percent,
+        tables=tables,
     )
 
 

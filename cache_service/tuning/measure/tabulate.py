@@ -144,6 +144,7 @@ def replay_tables(figures: Figures, most: int) -> list[Table]:
             [
                 ["cache-service", *cells(figures)],
                 ["Exact only", *cells(figures["baselines"]["exact_only"])],
+                ["Cosine at 0.90", *cells(figures["baselines"]["cosine_only"])],
             ],
         ),
         Table(
