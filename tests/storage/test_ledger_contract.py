@@ -309,3 +309,12 @@ async def test_the_latest_edition_comes_back(ledger):
     for edition in (Edition(0, ""), Edition(NOW + 0.1, "旧"), Edition(NOW + 0.2, "新")):
         assert await ledger.exchange("name", edition) == edition
     assert await ledger.check() >= 0
+
+
+async def test_a_verdict_keeps_the_source_that_last_called_it_wrong(ledger):
+    first = Feedback((await put(ledger)).key.audience, "a", "b", False, NOW, True, "audit")
+    for verdict in (first, replace(first, correct=True, source="referee")):
+        await ledger.add_feedback(verdict)
+    assert list(await ledger.feedback("acme")) == [first]
+    await ledger.add_feedback(second := replace(first, source="feedback"))
+    assert list(await ledger.feedback("acme")) == [second]

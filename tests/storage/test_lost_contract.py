@@ -66,3 +66,9 @@ async def test_the_least_hit_make_room_and_all_are_forgotten_in_time(ledger, mon
     assert await listed(ledger) == [("q9", 9), ("q5", 5)]
     await ledger.sweep(NOW + LOST_LIFETIME + 1, 10)
     assert await listed(ledger) == []
+
+
+async def test_a_lost_wording_names_its_question(ledger):
+    await put(ledger, documents={"a": "1"}, changes={"wording_of": "other"})
+    await revise(ledger, "a")
+    assert [item.wording_of for item in await ledger.lost("acme")] == ["other"]
