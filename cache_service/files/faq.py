@@ -163,6 +163,8 @@ def _wordings(row: Row) -> list[str]:
 def _fields(row: Row) -> dict[str, Any]:
     names = _ALIASES.keys() - {"query", "answer", "ttl"}
     fields: dict[str, Any] = {name: text for name in sorted(names) if (text := _text(row, name))}
+    if "language" in fields:
+        fields["language"] = unicodedata.normalize("NFKC", fields["language"]).lower().rstrip(".")
     for name in fields.keys() & {"scope", "collections"}:
         fields[name] = sorted(_split(fields[name]))
     if "documents" in fields:
@@ -171,12 +173,17 @@ def _fields(row: Row) -> dict[str, Any]:
             raise InvalidInputError(row.where, "must give its documents as ID=VERSION; ID=VERSION")
         fields["documents"] = {name.strip(): version.strip() for name, _, version in cited}
     if "ttl" in row.cells:
-        if not (
-            seconds := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", str(row.cells["ttl"]).strip())
-        ):
-            raise InvalidInputError(row.where, "must give its ttl in whole seconds, such as 86400")
-        fields["ttl"] = int(seconds[1])
+        fields["ttl"] = _seconds(row)
     return fields
+
+
+def _seconds(row: Row) -> float:
+    text = str(row.cells["ttl"]).strip()
+    with suppress(ValueError):
+        # 3.600 could be either of two numbers.
+        if not re.search(r"[.,]\d{3}$", text) and 0 < float(text) <= limits.MAX_TTL:
+            return float(text)
+    raise InvalidInputError(row.where, f"has the ttl {text[:40]!r}; write seconds, such as 86400")
 
 
 def _by_question(rows: Sequence[Row]) -> list[Item]:

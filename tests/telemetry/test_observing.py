@@ -90,6 +90,7 @@ def deployed_expressions():
     ]
 
 
+@pytest.mark.parametrize("config", [{"tenants": {"globex": {"audits": {"share": 1}}}}])
 async def test_the_dashboard_and_alerts_select_series_that_are_emitted(
     acme, claude, provider, service, monkeypatch
 ):

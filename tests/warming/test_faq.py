@@ -74,6 +74,7 @@ def test_rows_stay_apart_for_a_bare_yes_or_another_scope():
         ("question,answer,wordings\na?,b,x\nc?,d,x", "another answer than faq.csv, line 2"),
         ("question,answer\na?,b\n,c", "line 3.*has no question"),
         ("question,answer,documents\na?,b,terms", "ID=VERSION"),
+        ("question,answer,ttl\na?,b,3.600", "write seconds"),
         ("a?,b\nc?,d", "no header row"),
     ],
 )

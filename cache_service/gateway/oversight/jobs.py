@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, get_args
 
 from cache_service.cache.parts import Parts
 from cache_service.core.entries import Snapshot
@@ -32,6 +32,9 @@ class Jobs:
         self._tenant = tenant
         self._purpose: Purpose = purpose
         self._running: dict[str, asyncio.Task[Outcome]] = {}
+        # A series that first appears at 1 shows no increase.
+        for outcome in get_args(Outcome):
+            parts.metrics.oversight.labels(tenant, purpose, outcome)
 
     def start(
         self, name: str, job: Callable[[], Awaitable[Outcome]]
