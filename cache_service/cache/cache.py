@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from cache_service.cache.keys import request_for
 from cache_service.cache.lookup import look_up
 from cache_service.cache.parts import Parts
-from cache_service.cache.store import store
+from cache_service.cache.store import delete, store
 from cache_service.cache.teaching import give_verdict
 from cache_service.core import limits
 from cache_service.core.documents import (
@@ -122,9 +122,8 @@ class Cache:
 
     async def delete(self, entry_id: str, *, tenant: str = DEFAULT_TENANT) -> bool:
         """Remove one entry. False if the tenant has none by that id."""
-        deleted = await self._ledger.delete(tenant, entry_id)
-        await self._parts.update_index()
-        return deleted
+        entry = await self._ledger.get(tenant, entry_id)
+        return entry is not None and await delete(self._parts, entry)
 
     async def purge(self, purge: Purge, *, tenant: str = DEFAULT_TENANT) -> int:
         """Erase the entries that match every filter, and return how many there were."""

@@ -83,8 +83,10 @@ async def _match_exactly(parts: Parts, request: CacheRequest, found: Finding) ->
     # The exact tier folds spacing and a last question mark, which may be the very subject.
     if refusal is None and own.wording.query != request.question.query:
         refusal = await _is_about_wording(parts, request, kinds)
-        if refusal is None and request.prompt.system:
-            refusal = await search.recheck(parts, request, own, found.grace)
+    # A wording may have been reported wrong, and reading a system prompt takes time.
+    awaited = request.prompt.system and own.wording.query != request.question.query
+    if refusal is None and (awaited or own.wording is not own.entry):
+        refusal = await search.recheck(parts, request, own, found.grace)
     found.candidates = [own.candidate(refusal or Reason.EXACT, None if refusal else 1.0)]
     found.hit = None if refusal else (own.entry, Match("exact", own.wording.query, 1.0, 1.0))
     return refusal or Reason.EXACT
@@ -131,7 +133,9 @@ def _why_missed(request: CacheRequest, found: Finding, otherwise: Reason) -> Rea
         return Reason.TIME_BOUND
     if found.snapshot and admission.lists_old_version(request, found.snapshot.states):
         return Reason.STALE
-    return found.candidates[0].reason if found.candidates else otherwise
+    # These would say that no answer can be stored, and they are true only of the neighbour.
+    own = (c.reason for c in found.candidates if c.reason not in admission.NEVER_STORED)
+    return next(own, otherwise)
 
 
 async def look_up(
@@ -147,11 +151,24 @@ async def look_up(
         result = result_of(parts, request, found)
         if result.entry_id is not None:
             parts.hits.add(request.tenant, result.entry_id)
+            _keep_wording(parts, request, found)
         elif found.snapshot:
             parts.misses.add(request, result, found.snapshot)
         return result
 
     return await parts.metrics.observe(request.question, recorded())
+
+
+def _keep_wording(parts: Parts, request: CacheRequest, found: Finding) -> None:
+    """A wording that is in use must not be the first to be evicted."""
+    text = found.hit and found.hit[1].query
+    seen = [
+        *(found.snapshot.entries if found.snapshot else ()),
+        *(n.wording for n in found.neighbours),
+    ]
+    for entry in seen:
+        if entry.wording_of and entry.query == text:
+            parts.hits.add(request.tenant, entry.id)
 
 
 async def look_up_expired(parts: Parts, request: CacheRequest) -> LookupResult | None:

@@ -109,6 +109,17 @@ async def _write(
             return entry
 
 
+async def delete(parts: Parts, entry: Entry) -> bool:
+    """Remove an entry, and its question's wordings once that has no answer left."""
+    ledger, tenant, question = parts.ledger, entry.key.audience.tenant, entry.key.question
+    deleted = await ledger.delete(tenant, entry.id)
+    if not (await ledger.read(tenant, questions=[question])).entries:
+        for wording in await ledger.wordings(tenant, question):
+            await ledger.delete(tenant, wording.id)
+    await parts.update_index()
+    return deleted
+
+
 async def read_cited(parts: Parts, request: CacheRequest) -> Snapshot:
     cited = {*(request.question.documents or ()), *request.collections, EVERY_DOCUMENT}
     return await parts.ledger.read(request.tenant, documents=cited)

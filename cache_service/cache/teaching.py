@@ -5,22 +5,24 @@ from dataclasses import replace
 from cache_service.cache import lookup, store
 from cache_service.cache.keys import request_beside
 from cache_service.cache.parts import Parts
+from cache_service.core import admission
+from cache_service.core.answers import said_in
 from cache_service.core.entries import Entry
 from cache_service.core.feedback import Feedback, marks_against
 from cache_service.core.question import wording_key
+from cache_service.core.reasons import Reason
 from cache_service.core.text import normalise
+from cache_service.matching.guards.echo import repeats_details
 
 
 async def give_verdict(
     parts: Parts, verdict: Feedback, entry: Entry | None, *, final: bool = False
 ) -> None:
     """`entry` is the one judged, unless it is gone. A `final` verdict replaces an earlier one."""
-    tenant = verdict.audience.tenant
     if normalise(verdict.query) == normalise(verdict.stored_query):
         if entry and not verdict.correct:
             # Wrong for its own question: the fault is in the answer, and not in the match.
-            await parts.ledger.delete(tenant, entry.id)
-            await parts.update_index()
+            await store.delete(parts, entry)
         return
     if final and verdict.correct:
         await parts.ledger.drop_feedback(_within_reach(verdict))
@@ -47,7 +49,10 @@ async def _teach(parts: Parts, entry: Entry, query: str) -> None:
     found = lookup.result_of(parts, request, await lookup.find(parts, request))
     marks = marks_against(entry.key.audience, entry.query, query)
     blocked = (await parts.ledger.read(request.tenant, pairs=marks)).reported
-    if found.entry_id != entry.id and not blocked:
+    is_private = admission.is_guarded(request, Reason.ABOUT_ASKER) and repeats_details(
+        entry.query, said_in(entry.answer), query
+    )
+    if found.entry_id != entry.id and not blocked and not is_private:
         await store.add_wordings(parts, entry, [query])
 
 
@@ -55,5 +60,4 @@ async def _unteach(parts: Parts, entry: Entry, query: str) -> None:
     tenant, key = entry.key.audience.tenant, wording_key(entry.key, query)
     for wording in (await parts.ledger.read(tenant, questions=[key.question])).entries:
         if wording.wording_of == entry.key.question:
-            await parts.ledger.delete(tenant, wording.id)
-            await parts.update_index()
+            await store.delete(parts, wording)

@@ -23,6 +23,8 @@ _OPTIONAL_GUARDS = {
     Reason.DIFFERENT_LANGUAGE: languages_differ,
 }
 _OBJECTIONS_READ = 4
+_LONGEST_OBJECTION = 1_000
+"""Characters. A longer question has no embedding, and so no close rewordings."""
 
 
 @dataclass(slots=True)
@@ -168,7 +170,9 @@ class Weighing:
         audience, stored = self.request.key.audience, {n.entry.query for n in (one, *witnesses)}
         objections = await self.parts.ledger.objections(audience.tenant, stored)
         spelt = [
-            (shared_spelling(o.query, self._query), o) for o in objections if o.covers(audience)
+            (shared_spelling(o.query, self._query), o)
+            for o in objections
+            if o.covers(audience) and len(o.query) <= _LONGEST_OBJECTION
         ]
         for spelling, objection in sorted(spelt, key=lambda item: -item[0])[:_OBJECTIONS_READ]:
             vector = (await self.parts.matcher.read(objection.audience, objection.query)).vector

@@ -15,6 +15,8 @@ from cache_service.core.request import CacheRequest
 Kinds = Set[Reason]
 """What `matching/kinds.py` found in a question: personal, time-bound, creative or wording."""
 
+NEVER_STORED = (Reason.PERSONAL, Reason.TIME_BOUND, Reason.CREATIVE)
+
 
 def bypass(request: CacheRequest) -> Reason | None:
     """Why a request goes round the cache before any model has read it."""

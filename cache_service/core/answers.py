@@ -1,6 +1,9 @@
 """A stored answer, as a person would read it."""
 
 import json
+from collections.abc import Iterator
+
+from cache_service.core.reasoning import strip_content
 
 
 def text_of(answer: bytes) -> str:
@@ -11,6 +14,24 @@ def text_of(answer: bytes) -> str:
             return "\n".join(said)
         case value:
             return json.dumps(value, ensure_ascii=False)
+
+
+def said_in(answer: bytes) -> str:
+    """Its words and values, a line for each, without JSON's keys and escapes or any reasoning."""
+    match json.loads(answer):
+        case {"format": int(), "reply": reply, "usage": _}:
+            values = _said(reply) or [*_values(reply)]
+        case value:
+            values = [*_values(value)]
+    return "\n".join(dict.fromkeys(map(strip_content, values)))
+
+
+def _values(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
+    elif value is not None:
+        yield str(value)
 
 
 def _said(part: object) -> list[str]:

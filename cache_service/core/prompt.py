@@ -27,11 +27,16 @@ def prompt_in(context: object, model: str | None = None) -> Prompt:
         fields |= fields[name] if isinstance(fields.get(name), dict) else {}
     temperature = fields.get("temperature")
     return Prompt(
-        system="\n".join(_instructions(context, inside=isinstance(context, str))),
+        system="\n".join(_instructions(context, inside=_is_prose(context))),
         model=model or str(fields.get("model") or ""),
         temperature=temperature if isinstance(temperature, int | float) else None,
         seeded=fields.get("seed") is not None,
     )
+
+
+def _is_prose(context: object) -> bool:
+    """Not a version or a hash."""
+    return isinstance(context, str) and (" " in context.strip() or not context.isascii())
 
 
 def _instructions(value: object, *, inside: bool) -> Iterator[str]:

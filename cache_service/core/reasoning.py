@@ -7,8 +7,10 @@ from typing import Any
 # Each server has its own name for it: reasoning_content, reasoning_details, thinking_blocks...
 _NAME = re.compile(r"reasoning|thinking|thought|signature|encrypted")
 _HOLDERS = ("extra_content", "provider_specific_fields")
-# With no reasoning parser, it opens the text.
-_INLINE = re.compile(r"\A\s*<(think|thought)>.*?</\1>\s*", re.DOTALL)
+# With no reasoning parser, it opens the text. Some templates put its opening tag in the prompt.
+_INLINE = re.compile(
+    r"\A(?:\s*<(think|thought)>.*?</\1>|(?:(?!<think>).)*?\n</think>\n)\s*", re.DOTALL
+)
 
 
 def is_field(name: str) -> bool:

@@ -3,65 +3,111 @@
 Answers are compared by their words, weighted by rarity, so that stock openings count for little.
 """
 
+import math
 import zlib
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
 import regex
 from cachetools import LRUCache
-from numpy.typing import NDArray
 
-from cache_service.core.answers import text_of
+from cache_service.core.answers import said_in
 from cache_service.core.entries import Entry
 from cache_service.matching import lexicon
+from cache_service.matching.guards.numbers import in_digits
 
 _ALIKE = 0.42
-"""On the fit topics this links four fifths of an answer's rewordings, and 6% of traps' answers."""
+"""On the fit topics this links four fifths of an answer's rewordings, and 9% of traps' answers."""
 _NEAR_COPY = 0.8
 _READ = 1_500
-_WIDTH = 2_048
+_SUBSTANCE = 2
+"""Uncommon words. A stock greeting has fewer."""
+_SENTENCE_END = regex.compile(r"[.!?](?=\s)|[。！？\n]")
 _REMEMBERED = 5_000
 _NEGATION = regex.compile(r"\b(?:no|not|never|cannot)\b|n['’]t\b|[不没沒无無]")
+
+
+Weights = Mapping[int, float]
 
 
 @dataclass(frozen=True, slots=True)
 class Gist:
     """Hashes of an answer's words. It holds no text, so a purge need not reach it."""
 
-    words: NDArray[np.float16]
+    sentences: Mapping[int, Weights]
+    uncommon: Mapping[int, int]
+    """How many uncommon words each sentence has."""
     numbers: frozenset[int]
     negations: int
+
+    def words(self, without: Container[int] = ()) -> Weights:
+        kept = (words for name, words in self.sentences.items() if name not in without)
+        return {piece: weight for words in kept for piece, weight in words.items()}
 
 
 def gist_of(text: str) -> Gist | None:
     """None for an answer that says too little to agree with anything, such as "Yes."."""
-    words = lexicon.words(text[:_READ].casefold())
+    text = text[:_READ].casefold()
+    sentences = [lexicon.words(sentence) for sentence in _SENTENCE_END.split(text)]
+    words = [word for sentence in sentences for word in sentence]
     if len(words) < 2 or all(lexicon.frequency(word) > 5 for word in words):
         return None
-    weights: dict[str, float] = {}
+    named = {_hash(" ".join(sentence)): sentence for sentence in sentences if sentence}
+    return Gist(
+        {name: dict(_weights(sentence)) for name, sentence in named.items()},
+        {name: sum(lexicon.frequency(w) < 5 for w in sentence) for name, sentence in named.items()},
+        frozenset(_hash(value) for word in words if (value := _number(word))),
+        len(_NEGATION.findall(text)),
+    )
+
+
+def _weights(words: list[str]) -> Iterator[tuple[int, float]]:
     for word in words:
         rarity = 8 - (3.5 if word.isdecimal() else lexicon.frequency(word) or 3)
         pieces = {word, *word} if lexicon.HAN.match(word) else {word[:4]}
-        for piece in pieces:
-            weights[piece] = max(weights.get(piece, 0), rarity / len(pieces) ** 0.5)
-    vector = np.zeros(_WIDTH)
-    for piece, weight in weights.items():
-        hashed = _hash(piece)
-        vector[hashed % _WIDTH] += weight if hashed >> 31 else -weight
-    numbers = frozenset(_hash(word) for word in words if word.isdecimal())
-    negations = len(_NEGATION.findall(text[:_READ].casefold()))
-    return Gist((vector / (np.linalg.norm(vector) or 1)).astype(np.float16), numbers, negations)
+        yield from ((_hash(piece), rarity / len(pieces) ** 0.5) for piece in pieces)
+
+
+def _number(word: str) -> str:
+    if word.isdecimal():
+        return word
+    return _spelt_number(word) if lexicon.frequency(word) else ""
+
+
+@cache
+def _spelt_number(word: str) -> str:
+    """Not for one, which is more often an article."""
+    digits = "".join(filter(str.isdecimal, in_digits(word, "en")))
+    return "" if digits == "1" else digits
 
 
 def _hash(piece: str) -> int:
     return zlib.crc32(piece.encode())
 
 
+def likeness(a: Gist, b: Gist) -> float:
+    """Sentences that both have, such as a footer, count only if one says little else."""
+    first, second = a.words(without=b.sentences), b.words(without=a.sentences)
+    if min(_own_words(a, b), _own_words(b, a)) < _SUBSTANCE:
+        first, second = a.words(), b.words()
+    shared = sum(weight * second.get(piece, 0) for piece, weight in first.items())
+    return shared / (_length(first) * _length(second))
+
+
+def _own_words(gist: Gist, other: Gist) -> int:
+    return sum(count for name, count in gist.uncommon.items() if name not in other.sentences)
+
+
+def _length(words: Weights) -> float:
+    return math.hypot(*words.values())
+
+
 def agree(a: Gist | None, b: Gist | None) -> bool:
     if a is None or b is None or (a.numbers - b.numbers and b.numbers - a.numbers):
         return False
-    likeness = float(a.words.astype(np.float32) @ b.words.astype(np.float32))
-    return likeness >= _ALIKE and (likeness < _NEAR_COPY or a.negations == b.negations)
+    alike = likeness(a, b)
+    return alike >= _ALIKE and (alike < _NEAR_COPY or a.negations == b.negations)
 
 
 class Agreement:
@@ -73,5 +119,5 @@ class Agreement:
 
     def _gist(self, entry: Entry) -> Gist | None:
         if entry.id not in self._gists:
-            self._gists[entry.id] = gist_of(text_of(entry.answer))
+            self._gists[entry.id] = gist_of(said_in(entry.answer))
         return self._gists[entry.id]

@@ -4,11 +4,9 @@
 since each such mistake is counted as a false hit. docs/referee.md has its measured errors.
 """
 
-import numpy as np
-
 from cache_service.core.question import Audience
 from cache_service.matching import lexicon
-from cache_service.matching.agreement import gist_of
+from cache_service.matching.agreement import gist_of, likeness
 from cache_service.matching.matcher import Matcher, similarity
 
 _WORDS_WEIGHT, _ALIKE = 0.35, 0.38
@@ -26,7 +24,7 @@ async def differ(matcher: Matcher, audience: Audience, a: str, b: str) -> bool |
         return True if first is second else None
     if first.numbers - second.numbers and second.numbers - first.numbers:
         return True
-    words = float(first.words.astype(np.float32) @ second.words.astype(np.float32))
+    words = likeness(first, second)
     if words >= _NEAR_COPY:
         return bool(first.negations) != bool(second.negations)
     for length in _OPENINGS:

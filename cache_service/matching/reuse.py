@@ -2,7 +2,7 @@
 
 from cachetools import LRUCache
 
-from cache_service.core.answers import text_of
+from cache_service.core.answers import said_in
 from cache_service.core.entries import Entry
 from cache_service.core.question import Audience, Key
 from cache_service.core.reasons import Reason
@@ -40,7 +40,7 @@ class Reuse:
 
     async def states_records(self, audience: Audience, answer: bytes) -> bool:
         """Whether an answer gives facts of the asker's own account."""
-        return await self._is("answer", audience, text_of(answer))
+        return await self._is("answer", audience, said_in(answer))
 
     async def _is(self, head: str, audience: Audience, text: str) -> bool:
         for passage in kinds.passages(text):
@@ -51,7 +51,7 @@ class Reuse:
 
     async def echoes(self, entry: Entry, query: str) -> bool:
         """Whether the entry's answer repeats what only its own asker said."""
-        stored, answer, heads = entry.query, text_of(entry.answer), kinds.heads_for(self._embedder)
+        stored, answer, heads = entry.query, said_in(entry.answer), kinds.heads_for(self._embedder)
         if echo.repeats_details(stored, answer, query):
             return True
         vectors: dict[str, Floats | None] = {}

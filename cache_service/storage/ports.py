@@ -87,6 +87,9 @@ class EntryStore(Protocol):
         `read` leaves out a `waiting` entry while any document that it cites is awaited.
         """
 
+    async def wordings(self, tenant: str, question: str) -> Sequence[Entry]:
+        """The entries that are further wordings of that question."""
+
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
         """Mark as used the entries that these hits, counted by entry id, went to."""
 

@@ -162,3 +162,26 @@ async def test_a_key_limited_to_scopes_affects_only_those(acme, connect, entry_i
     await post(acme, "feedback", **pair, correct=False)
     await post(emea, "feedback", **pair, correct=True)
     assert await reason(acme, PARAPHRASE, **scope) == "reported_wrong"
+
+
+async def test_teaching_does_not_share_a_name(cache):
+    kept = await cache.store(Question(f"Hi, I'm Anna. {STORED}"), "Hi Anna! You have 30 days.")
+    assert (await cache.lookup(Question(STORED))).reason == Reason.ABOUT_ASKER
+    await cache.feedback(kept.entry_id, STORED, correct=True)
+    assert (await cache.lookup(Question(STORED))).answer is None
+
+
+async def test_a_deleted_answer_takes_its_wordings(service, cache):
+    kept = await cache.store(Question(STORED), "30 days.", wordings=[FAR])
+    await cache.delete(kept.entry_id)
+    left = [e.query async for batch in service.ledger.entries("default") for e in batch]
+    await cache.store(Question(STORED), "Something else.")
+    assert (left, (await cache.lookup(Question(FAR))).answer) == ([], None)
+
+
+async def test_a_reported_wording_stays_wrong(cache):
+    kept = await cache.store(Question(STORED), "30 days.", wordings=[NEAR := "exchange deadline"])
+    await cache.feedback(kept.entry_id, NEAR, correct=False)
+    assert not (await cache.lookup(Question(NEAR))).hit
+    await cache.store(Question(STORED), "30 days.", wordings=[NEAR])
+    assert not (await cache.lookup(Question(NEAR))).hit

@@ -3,6 +3,10 @@
 import pytest
 
 from cache_service import Question, Reason
+from cache_service.cache.keys import request_for
+from cache_service.cache.lookup import look_up
+from cache_service.cache.store import store
+from cache_service.gateway.requests.directives import is_bypass
 from tests.support import PARAPHRASE, STORED, post
 
 GIFT = "I'm thinking of buying one as a gift for my dad. How long is the warranty?"
@@ -167,3 +171,34 @@ async def test_a_request_can_ask_for_an_exact_match(acme):
     assert (await post(acme, "lookup", query=STORED, match="exact"))["hit"]
     assert (await post(acme, "lookup", query=PARAPHRASE, match="semantic"))["hit"]
     assert (await acme.post("/v1/lookup", json={"query": "q", "match": "near"})).status_code == 422
+
+
+async def test_a_neighbours_kind_does_not_stop_a_store(service):
+    poem = request_for(
+        service, Question("Write a poem about our refund policy"), proxied=True, ttl=600
+    )
+    assert (await store(service, poem, "Roses are red.", None)).stored
+    ordinary = request_for(service, Question("What is the refund policy?"), proxied=True)
+    reason = (await look_up(service, ordinary)).reason
+    assert not is_bypass(reason), reason
+
+
+@pytest.mark.parametrize("config", [{"tenants": {"default": {"max_entries": 3}}}])
+async def test_a_wording_in_use_is_not_evicted(cache, clock):
+    await cache.store(Question(STORED), "30 days.", wordings=["window for sending stuff back"])
+    clock.now += 5
+    await cache.store(Question("Do you ship abroad?"), "Yes.")
+    clock.now += 5
+    assert (await cache.lookup(Question("window for sending stuff back"))).hit
+    await cache.store(Question("Do gift cards expire?"), "No.")
+    assert (await cache.lookup(Question("window for sending stuff back"))).hit
+
+
+@pytest.mark.parametrize("filler", ["", "Terms apply. " * 20_000])
+@pytest.mark.parametrize(
+    ("to", "hit"), [("zkowal@example.com", False), ("help@shop.example", True)]
+)
+async def test_a_detail_is_found_anywhere_in_any_answer(cache, filler, to, hit):
+    answer = {"text": f"Refunds are open for 30 days. {filler}\n{to}\n{filler}"}
+    await cache.store(Question(f"{STORED} My email is zkowal@example.com"), answer)
+    assert (await cache.lookup(Question(STORED))).hit is hit

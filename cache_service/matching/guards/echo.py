@@ -39,7 +39,8 @@ _CLAUSES = 3
 
 def repeats_details(stored: str, answer: str, query: str) -> bool:
     """A name or a contact detail. Circumstances are for the fitted heads."""
-    stored, answer, query = fold_width(stored), fold_width(answer), fold_width(query)
+    stored, query = fold_width(stored), fold_width(query)
+    answer = fold_width(_excerpt(answer, stored, query))
     checks = _repeats_contact, _repeats_address, _repeats_name, _repeats_chinese_name
     return any(check(stored, answer, query) for check in checks)
 
@@ -59,6 +60,18 @@ def aside(stored: str, query: str, embed: Embed) -> Evidence | None:
         return None
     lengths = np.log([len(lexicon.words(text)) + 1 for text in (stored, query)]) / 2
     return Evidence(features(stored) - features(query), np.hstack([said - asked, lengths]))
+
+
+def _excerpt(answer: str, stored: str, query: str) -> str:
+    """A long answer's ends, and where it first has each word that only the stored question has."""
+    if len(answer) <= 3 * _END:
+        return answer
+    lower, surplus = (
+        answer.lower(),
+        {*lexicon.words(stored.lower())} - {*lexicon.words(query.lower())},
+    )
+    places = [at for word in surplus if (at := lower.find(word, _END)) >= 0]
+    return "\n".join([answer[:_END], *(answer[at - 40 : at + 60] for at in places), answer[-_END:]])
 
 
 def end_clauses(answer: str) -> list[str]:

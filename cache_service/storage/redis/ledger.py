@@ -107,6 +107,11 @@ class RedisLedger(RedisMisses):
         self._written.add(tenant)
         return bool(outcome)
 
+    async def wordings(self, tenant: str, question: str) -> Sequence[Entry]:
+        labelled = label_range(records.tag_label("wording_of", question))
+        pages = self._entries(tenant, *labelled, records.WHOLE)
+        return [entry async for page in pages for entry in page if entry.wording_of == question]
+
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
         for ids in _batches(hits):
             await self._call(tenant, "mark_used", now, encode({i: str(hits[i]) for i in ids}))

@@ -51,6 +51,7 @@ def row_of(entry: Entry) -> str:
     user = entry.key.audience.user
     labels = [question_label(entry.key.question), embedder_label(entry.embedder)]
     labels += [] if user is None else [tag_label("user", user)]
+    labels += [tag_label("wording_of", entry.wording_of)] if entry.wording_of else []
     labels += [tag_label("document", citation.document) for citation in entry.citations]
     return " ".join([str(entry.size), entry.variant, *labels])
 

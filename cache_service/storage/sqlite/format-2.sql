@@ -18,3 +18,4 @@ CREATE TABLE misses (
 CREATE INDEX misses_by_rank ON misses (tenant, rank);
 
 CREATE INDEX entries_in_order ON entries (tenant);
+CREATE INDEX wordings ON entries (wording_of) WHERE wording_of IS NOT NULL;

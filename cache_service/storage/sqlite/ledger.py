@@ -104,6 +104,10 @@ class SqliteLedger(SqliteMisses):
 
         return await self._db.write(job)
 
+    async def wordings(self, tenant: str, question: str) -> Sequence[Entry]:
+        sql = "SELECT * FROM entries INDEXED BY wordings WHERE wording_of = ? AND tenant = ?"
+        return list(map(_entry, self._select(sql, question, tenant)))
+
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
         sql = """UPDATE usage SET used = ?, hits = hits + ?
                  WHERE entry = (SELECT number FROM entries WHERE id = ? AND tenant = ?)"""
