@@ -90,8 +90,9 @@ class Weighing:
         confidence = await self._with_witnesses(one, verdict.confidence, witnesses, support)
         if confidence < self.threshold:
             # An answer gets one chance, however many of its questions are near.
+            spent = others if support >= evidence.DECISIVE else witnesses
             self._outcomes |= {
-                w: (Reason.NOT_JUDGED, None) for w in witnesses if w not in self._outcomes
+                w: (Reason.NOT_JUDGED, None) for w in spent if w not in self._outcomes
             }
             return Reason.LOW_CONFIDENCE, confidence
         if await self._echoes(one):

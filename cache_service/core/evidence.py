@@ -10,13 +10,15 @@ from collections.abc import Sequence
 _MAX_RIVALS = 5
 _RIVAL_RATIO, _RIVAL_GAP = 3, 0.15
 _VOTE_SPREAD = 0.05
-_VERDICT_SPREAD = 0.1
+_VERDICT_SPREAD = 0.3
 """A neighbour that is this much less near counts for about a third as much."""
 _QUORUM = 3
 _BONUS = 1.5
 """The most that witnesses add to the judge's log-odds. Chosen on the calibration topics."""
-_SETTLED = 2.0
-"""This far from the threshold, in log-odds, no further witness is judged."""
+_DOUBT = (-3.0, 1.0)
+"""Within this much of the threshold, in log-odds, a further witness is judged."""
+DECISIVE = 0.5
+"""An answer with this much support is the question's topic. If it fails, no other is tried."""
 
 
 def rival_floor(cosine: float) -> float:
@@ -41,17 +43,18 @@ def support(candidate: float, witnesses: Sequence[float], rivals: Sequence[float
 def confidence(verdicts: Sequence[tuple[float, float]], support: float) -> float:
     """`verdicts` has the nearness and the judge's confidence for the candidate and some witnesses.
 
-    They are averaged, since the best of several would give a trap several chances.
+    The best verdict alone would give a trap several chances, and their mean would let one odd
+    wording spoil a good match. Halfway between the two served most at equal wrong hits.
     """
     if len(verdicts) == 1 and not support:
         return verdicts[0][1]
     weighted = [(_weight(near, _VERDICT_SPREAD), _log_odds(judged)) for near, judged in verdicts]
     mean = sum(weight * odds for weight, odds in weighted) / sum(weight for weight, _ in weighted)
-    return 1 / (1 + math.exp(-mean - _BONUS * support))
+    return 1 / (1 + math.exp(-(mean + max(odds for _, odds in weighted)) / 2 - _BONUS * support))
 
 
 def is_settled(confidence: float, threshold: float) -> bool:
-    return abs(_log_odds(confidence) - _log_odds(threshold)) >= _SETTLED
+    return not _DOUBT[0] < _log_odds(confidence) - _log_odds(threshold) < _DOUBT[1]
 
 
 def _weight(nearness: float, spread: float) -> float:

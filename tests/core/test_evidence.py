@@ -19,7 +19,8 @@ def test_rivals_as_near_as_the_witnesses_cancel_them():
 
 
 def test_one_good_verdict_among_bad_ones_is_not_enough():
-    assert confidence([(0.8, 0.95), (0.8, 0.05), (0.8, 0.05)], 0) < 0.5
+    assert confidence([(0.8, 0.95), (0.8, 0.05), (0.8, 0.05)], 0) < 0.8
+    assert confidence([(0.8, 0.95), (0.8, 0.95), (0.8, 0.5)], 0) > 0.9
 
 
 def test_a_crowd_stops_only_a_candidate_without_support():
