@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from cache_service.cache import store
 from cache_service.cache.fills import Reservation
 from cache_service.cache.parts import Parts
+from cache_service.cache.teaching import give_verdict
 from cache_service.core import audits
 from cache_service.core.answers import text_of
 from cache_service.core.entries import Entry
@@ -90,7 +91,9 @@ class Auditor:
         audience, pair = entry.key.audience, (entry.query, served.request.question.query)
         if await self.jobs.is_purged_since(seen):
             return
-        await ledger.add_feedback(Feedback(audience, *pair, False, now, local=True, source="audit"))
+        # This also removes a wording that the referee taught, through which rewordings would hit.
+        verdict = Feedback(audience, *pair, False, now, local=True, source="audit")
+        await give_verdict(self.parts, verdict, entry)
         scores = match.similarity, match.confidence
         await ledger.add_review(Review(audience, entry.id, *pair, *scores, True, now), seen)
         with suppress(InvalidInputError):
