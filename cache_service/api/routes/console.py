@@ -5,21 +5,25 @@ what an operator searches for stays out of URLs.
 """
 
 import asyncio
+import json
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import Field
 from pydantic_core import to_json
 
-from cache_service.api.routes.schemas import Body, KeyFields
-from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.api.body import parse
+from cache_service.api.routes.schemas import Body, KeyFields, StoreBody
+from cache_service.api.state import body_of, caller_of, raw_body_of, service_of
 from cache_service.console.answers import answer_text
 from cache_service.console.documents import list_documents, list_ended
 from cache_service.console.elsewhere import stored_elsewhere
 from cache_service.console.entries import describe_entry, list_entries
 from cache_service.console.history import Window, periods_of
+from cache_service.console.importing import read_upload
 from cache_service.console.misses import held_misses, list_misses
 from cache_service.console.related import related_to
 from cache_service.console.reviewing import BlockedError, OutdatedError, Reviewing
@@ -27,7 +31,7 @@ from cache_service.console.trial import request_beside, request_of, try_request
 from cache_service.console.view import PAGE, View
 from cache_service.console.writing import answer_miss, correct_answer, teach
 from cache_service.core.entries import Entry
-from cache_service.core.limits import check_query, check_text
+from cache_service.core.limits import check_name, check_query, check_text
 from cache_service.core.misses import Miss
 from cache_service.core.question import Question
 from cache_service.core.request import CacheRequest
@@ -91,6 +95,11 @@ class _Teach(_Named):
     undo: bool = False
 
 
+class _Upload(Body):
+    name: str
+    encoding: Literal["utf-8", "utf-16", "gb18030", "cp950", "cp1252"] = "utf-8"
+
+
 class _Try(KeyFields):
     query: str
     beside: str | None = None
@@ -142,6 +151,7 @@ async def session(request: Request) -> Response:
             "scopes": None if view.scopes is None else sorted(view.scopes),
             "require_documents": service.rules(view.tenant).require_documents,
             "keyless": service.settings.keyless,
+            "max_file_bytes": service.settings.server.max_body_bytes,
             "mode": service.settings.tenants[view.tenant].mode,
             "warnings": service.policies.warnings if view.scopes is None else [],
         }
@@ -159,13 +169,16 @@ async def overview(request: Request) -> Response:
     total, periods = periods_of(counts, window, service.clock())
     sample = await Reviewing(service, view).sample()
     stored, _ = await service.ledger.usage(view.tenant, ())
+    gateway = request.app.state.gateway
+    report = await gateway.accounts.report(view.tenant)
+    report.false_hits = await gateway.oversight.false_hits(view.tenant)
     return _json(
         {
             "is_new": not stored and not periods_of(counts, "month", service.clock())[0].lookups,
             "total": total,
             "periods": periods,
             "estimate": await asyncio.to_thread(sample.estimate),
-            "proxy": await request.app.state.gateway.accounts.report(view.tenant),
+            "proxy": report,
         }
     )
 
@@ -219,6 +232,36 @@ async def correct(request: Request) -> Response:
     body = await body_of(request, _Correction)
     found = await _entry(request, body.id)
     return _json(await correct_answer(service_of(request), found, body.answer))
+
+
+@router.post("/api/faq")
+async def faq(request: Request) -> Response:
+    """The body is the file. Its rows come back unstored, so that no request lasts long."""
+    _view(request)
+    upload = parse(_Upload, to_json(dict(request.query_params)))
+    check_name("name", upload.name)
+    data = await raw_body_of(request)
+    # Unlike `to_json`, this can write a lone surrogate, for which only its own row is refused.
+    rows = await asyncio.to_thread(
+        lambda: json.dumps(asdict(read_upload(upload.name, data, upload.encoding)))
+    )
+    return Response(rows, headers=_HEADERS, media_type="application/json")
+
+
+@router.post("/api/store")
+async def store(request: Request) -> Response:
+    """As `/v1/store`, for a key that may have no role but `admin`."""
+    caller, body = caller_of(request, "admin"), await body_of(request, StoreBody)
+    caller.require_scope(body.scope)
+    result = await service_of(request).cache.store(
+        body.question(caller.tenant),
+        body.answer,
+        ttl=body.ttl,
+        lease=body.lease,
+        collections=body.collections or (),
+        wordings=body.wordings or (),
+    )
+    return _json(result)
 
 
 @router.post("/api/documents")

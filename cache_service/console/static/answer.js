@@ -8,6 +8,8 @@ const NOT_STORED = {
   too_large: "It is larger than the tenant's max_bytes",
 };
 
+export const whyNotStored = (reason) => NOT_STORED[reason] ?? REASONS[reason] ?? reason;
+
 export function parsed(name, typed) {
   try {
     return JSON.parse(typed);
@@ -26,8 +28,7 @@ export function answerForm({ label, answer = "", isJson, store, done, cancel }, 
     if (!input.value.trim()) throw new Error("The answer is empty.");
     const result = await store(json.checked ? parsed("answer", input.value) : input.value);
     if (result.reason !== "stored") {
-      const cause = NOT_STORED[result.reason] ?? REASONS[result.reason] ?? result.reason;
-      throw new Error(`The answer was not stored. ${cause}.`);
+      throw new Error(`The answer was not stored. ${whyNotStored(result.reason)}.`);
     }
     await done(result.entry_id);
   }

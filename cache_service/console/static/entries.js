@@ -2,6 +2,7 @@
 
 import { PAGE, action, audienceTags, button, card, count, el, moment, muted, pager } from "./dom.js";
 import { table, tag, text, tight } from "./dom.js";
+import { importCard } from "./faq.js";
 import { searchable } from "./search.js";
 import { call, deleteEntry } from "./service.js";
 import { firstStep } from "./start.js";
@@ -37,6 +38,7 @@ const cells = (entry, refresh) => [
 ];
 
 export async function entries(session) {
+  let refresh;
   /** `starts` has, for each page up to this one, the number that its entries are before. */
   async function render({ search, starts = [null] }, go) {
     const page = await call("entries", { search, before: starts.at(-1) });
@@ -45,7 +47,8 @@ export async function entries(session) {
     }
     const offset = (starts.length - 1) * PAGE;
     const turn = (to) => go({ starts: to > offset ? [...starts, page.next] : starts.slice(0, -1) });
-    const rows = page.items.map((entry) => cells(entry, () => go({ starts })));
+    refresh = () => go({ starts });
+    const rows = page.items.map((entry) => cells(entry, refresh));
     const keys = page.items.map((entry) => entry.id);
     return [
       table(HEADINGS, rows, search ? "Nothing matches." : "No entries yet.", keys),
@@ -55,5 +58,6 @@ export async function entries(session) {
     ];
   }
   const hint = "Words in a question, answer, scope, user or document id";
-  return card("Entries", await searchable("entries", hint, render));
+  const list = card("Entries", await searchable("entries", hint, render));
+  return [list, importCard(session, () => refresh())];
 }

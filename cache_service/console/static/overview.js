@@ -3,6 +3,7 @@
 import { chart } from "./chart.js";
 import { button, card, count, dollars, duration, el, grid, kept, link, muted } from "./dom.js";
 import { panel, percent, reporting, row, table, tag, text } from "./dom.js";
+import { oversight } from "./oversight.js";
 import { firstStep } from "./start.js";
 import { REASONS } from "./reasons.js";
 import { estimateCard } from "./review.js";
@@ -114,6 +115,7 @@ export async function overview(session) {
       data.is_new && start,
       row(Object.entries(WINDOWS).map(choose)),
       tiles(data),
+      oversight(data.proxy),
       charts(data, window),
       grid(misses(data), promptCache(data)),
     ];

@@ -8,11 +8,10 @@ export const key = {
   forget: () => sessionStorage.clear(),
 };
 
-async function send(method, path, body) {
-  const headers = { "Content-Type": "application/json" };
+async function send(method, path, body, type = "application/json") {
+  const headers = { "Content-Type": type };
   if (key.get()) headers.Authorization = `Bearer ${key.get()}`;
-  const options = { method, headers, body: body && JSON.stringify(body) };
-  const response = await fetch(path, options).catch(() => {
+  const response = await fetch(path, { method, headers, body }).catch(() => {
     throw Object.assign(new Error("The service cannot be reached."), { status: 0 });
   });
   if (response.ok) return response.status === 204 ? null : response.json();
@@ -22,5 +21,7 @@ async function send(method, path, body) {
   throw Object.assign(new Error(detail ?? `The service answered ${status}.`), { status });
 }
 
-export const call = (route, body = {}) => send("POST", `console/api/${route}`, body);
+export const call = (route, body = {}) => send("POST", `console/api/${route}`, JSON.stringify(body));
+export const upload = (route, fields, data) =>
+  send("POST", `console/api/${route}?${new URLSearchParams(fields)}`, data, "application/octet-stream");
 export const deleteEntry = (id) => send("DELETE", `v1/entries/${encodeURIComponent(id)}`);
