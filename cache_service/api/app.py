@@ -13,7 +13,16 @@ from cache_service.api.auth import Keyring
 from cache_service.api.langcache import routes as langcache
 from cache_service.api.observe import Observed
 from cache_service.api.providers import routes as proxy
-from cache_service.api.routes import documents, entries, feedback, health, revisions, stats, warming
+from cache_service.api.routes import (
+    differences,
+    documents,
+    entries,
+    feedback,
+    health,
+    revisions,
+    stats,
+    warming,
+)
 from cache_service.api.routes.console import router as console_router
 from cache_service.console.recorder import Recorder
 from cache_service.gateway.proxy import Gateway
@@ -68,6 +77,7 @@ def create_app(service: Service, earlier: FastAPI | None = None) -> FastAPI:
     proxy.shape_routing_errors(app)
     for module in (entries, revisions, documents, feedback, langcache, proxy, stats, health):
         app.include_router(module.router)
+    app.include_router(differences.router)
     app.include_router(console_router)
     app.include_router(warming.router)
     return app

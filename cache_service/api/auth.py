@@ -2,7 +2,7 @@
 
 import hashlib
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import get_args
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 
-from cache_service.core.question import DEFAULT_TENANT
+from cache_service.core.question import DEFAULT_TENANT, Also
 from cache_service.settings.root import Settings
 from cache_service.settings.tenants import Role
 
@@ -30,10 +30,11 @@ class Caller:
         """The unscoped partition is not among the scopes that a restricted key lists."""
         return self.scopes is None or (bool(scope) and self.scopes.issuperset(scope or ()))
 
-    def require_scope(self, scope: Collection[str] | None) -> None:
-        if not self.may_use(scope):
-            allowed = ", ".join(sorted(self.scopes or ()))
-            raise HTTPException(403, f"scope: this key must name one or more of: {allowed}")
+    def require_scope(self, scope: Collection[str] | None, also: Sequence[Also] = ()) -> None:
+        for field, named in (("scope", scope), *(("also", one.get("scope")) for one in also)):
+            if not self.may_use(named):
+                allowed = ", ".join(sorted(self.scopes or ()))
+                raise HTTPException(403, f"{field}: this key must name one or more of: {allowed}")
 
 
 def is_loopback(host: str) -> bool:

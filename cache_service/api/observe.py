@@ -75,8 +75,9 @@ class Observed:
     ) -> None:
         fields = {"method": method, "route": route, "status": status, **notes}
         fields["duration_ms"] = round(seconds * 1_000, 2)
-        if (question := fields.pop("question", None)) and self._settings.questions:
-            fields["question"] = str(question)[:_MAX_QUESTION]
+        question, partition = fields.pop("question", None), fields.pop("partition", None)
+        if question and self._settings.questions:
+            fields |= {"question": str(question)[:_MAX_QUESTION], "partition": partition}
         log.log(logging.WARNING if status >= 500 else logging.INFO, "Request", extra=fields)
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from cache_service.cache.keys import request_for
 from cache_service.cache.lookup import look_up
@@ -22,7 +23,7 @@ from cache_service.core.documents import (
 )
 from cache_service.core.feedback import Feedback
 from cache_service.core.purge import Purge
-from cache_service.core.question import DEFAULT_TENANT, Question
+from cache_service.core.question import DEFAULT_TENANT, Also, Question, check_also
 from cache_service.core.reasons import Reason
 from cache_service.core.request import MatchMode
 from cache_service.core.results import LookupResult, RevisionResult, StoreResult
@@ -42,11 +43,20 @@ class Cache:
         self._revising = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
     async def lookup(
-        self, question: Question, *, min_confidence: float = 0.0, match: MatchMode = "semantic"
+        self,
+        question: Question,
+        *,
+        min_confidence: float = 0.0,
+        match: MatchMode = "semantic",
+        also: Sequence[Also] = (),
     ) -> LookupResult:
         """Find an answer that is allowed, current, and an answer to this question."""
-        request = request_for(self._parts, question, min_confidence=min_confidence, match=match)
-        return await look_up(self._parts, request)
+        check_also(also)
+        own, *further = (
+            request_for(self._parts, asked, min_confidence=min_confidence, match=match)
+            for asked in (question, *map(question.asked_as, also))
+        )
+        return await look_up(self._parts, replace(own, also=tuple(further)) if further else own)
 
     async def store(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from cache_service.cache import refereeing, search
+from cache_service.cache import refereeing, search, sharing
 from cache_service.cache.parts import Parts
 from cache_service.cache.search import Hit, Neighbour
 from cache_service.cache.weighing import Weighing
@@ -16,6 +16,7 @@ from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import Candidate, LookupResult, Match
 from cache_service.matching.matcher import Reading
+from cache_service.telemetry.logs import note
 
 
 @dataclass(slots=True)
@@ -45,8 +46,21 @@ async def find(
     """Decide a lookup, and record nothing. A stage that gives a reason ends it.
 
     Entries count as fresh for `grace` seconds longer. `just_read` spares the first read, if nothing
-    has been awaited since it was made. Only traffic goes to a referee, whose verdict is kept.
+    has been awaited since it was made. Only traffic goes to a referee, whose verdict is kept, and
+    only under its own key. That key also gives the reason for a miss.
     """
+    found = await _find_under(parts, request, just_read, grace, is_traffic=is_traffic)
+    for further in request.also:
+        if found.reason in (Reason.EXACT, Reason.SEMANTIC, Reason.UNAVAILABLE):
+            break
+        if (wider := await _find_under(parts, further, None, grace, is_traffic=False)).hit:
+            found = wider
+    return found
+
+
+async def _find_under(
+    parts: Parts, request: CacheRequest, just_read: Snapshot | None, grace: float, *, is_traffic: bool
+) -> Finding:
     tuned = parts.policies.thresholds(request.tenant).of(request.key.audience.language)
     tuned = max(tuned, parts.tightened.get(request.tenant, 0.0))
     found = Finding(
@@ -58,6 +72,7 @@ async def find(
     with parts.faults.tolerated():
         found.reason = (
             admission.bypass(request)
+            or await sharing.needs_omitted(parts, request)
             or await _match_exactly(parts, request, found)
             or await _embed(parts, request, found)
             or await _find_neighbours(parts, request, found)
@@ -149,6 +164,7 @@ async def look_up(
             with parts.faults.tolerated():
                 await parts.reviews.add(_review(parts, request, found.hit), found.snapshot)
         result = result_of(parts, request, found)
+        note(partition=(found.hit[0] if found.hit else request).key.partition)
         if result.entry_id is not None:
             parts.hits.add(request.tenant, result.entry_id)
             _keep_wording(parts, request, found)

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Collection
 from dataclasses import replace
 
+from cache_service.cache import sharing
 from cache_service.cache.parts import Parts
 from cache_service.core import admission, limits
 from cache_service.core.documents import EVERY_DOCUMENT, cite
@@ -82,14 +83,15 @@ async def never_stored(parts: Parts, request: CacheRequest, answer: bytes = b'""
 async def _write(
     parts: Parts, request: CacheRequest, answer: bytes, lease: str | None
 ) -> Entry | Reason:
-    reading = await parts.matcher.read(request.key.audience, request.question.query)
+    kept_as = await sharing.kept_as(parts, request, answer)
+    reading = await parts.matcher.read(kept_as.key.audience, kept_as.question.query)
     await parts.hits.save()
     while True:
         snapshot, now = await read_cited(parts, request), parts.clock()
         entry = Entry(
             id=uuid.uuid4().hex,
-            key=request.key,
-            query=request.question.query,
+            key=kept_as.key,
+            query=kept_as.question.query,
             answer=answer,
             citations=cite(request.question.documents or {}, request.collections, snapshot.states),
             epoch=snapshot.epoch,

@@ -51,3 +51,17 @@ def kinds(out: Out, config: Config = None) -> None:
         models = load_settings(config).models
         prepared = prepare("embedder", models.embedder, models.cache_dir)
         fit_kinds(Embedder(prepared), out)
+
+
+@app.command()
+def continuity(out: Out, config: Config = None) -> None:
+    """Fit the reading of whether a question continues an earlier one, for models.embedder."""
+    from cache_service.matching.models.encoders import Embedder
+    from cache_service.matching.models.prepared import prepare
+    from cache_service.settings.root import load_settings
+    from cache_service.tuning.fit.continuity import fit_continuity
+
+    with plain_errors():
+        _check_folder(out)
+        models = load_settings(config).models
+        fit_continuity(Embedder(prepare("embedder", models.embedder, models.cache_dir)), out)

@@ -38,6 +38,19 @@ ttl = 86400
 key = "{app_key}"
 roles = ["lookup", "store", "proxy"]
 
+# How the proxy reads a chat bot's requests; see docs/bots.md. A tenant can override each.
+[proxy]
+# A later question that stands alone may get an answer that was written for a first turn.
+later_turns = true
+# Find the question in a RAG prompt, and take its passages in any order.
+passages = true
+# The layout of your RAG prompt, if it is not one of the usual ones.
+# templates = ["Notes:\\n{{passages}}\\n\\nCustomer: {{query}}"]
+# Cache replies that call none of the tools offered. Only if no paraphrase would need one.
+# unused_tools = true
+# Parts of the system prompt and welcome that change, and that answers do not depend on.
+# ignore = ['Today is \\S+']
+
 # To use the proxy, name a backend.
 # [backends.main]
 # protocol = "openai"  # or "anthropic" or "gemini"

@@ -23,6 +23,7 @@ from cache_service.cli.measuring import (
 )
 from cache_service.cli.remote import LOCAL, Key, Url, fetch
 from cache_service.core.errors import InvalidInputError
+from cache_service.core.question import DEFAULT_TENANT
 from cache_service.tuning.files import export
 
 app = typer.Typer()
@@ -59,8 +60,14 @@ def replay_log(
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Run a question log through an empty cache: hit rate, wrong hits and money saved."""
+    """Run a log through an empty cache: hit rate, wrong hits and money saved.
+
+    The log may also hold requests to a provider, or be the service's own request log.
+    """
+    from cache_service.api.providers.request import options_of
+    from cache_service.tuning.files.calls import read_calls
     from cache_service.tuning.files.inputs import read_log
+    from cache_service.tuning.measure.calls import replay_calls, settings_tables, warnings_about
     from cache_service.tuning.measure.caveats import about_settings
     from cache_service.tuning.measure.replay import replay, replay_by_cosine, summarise
     from cache_service.tuning.measure.replay_report import render_replay
@@ -71,14 +78,20 @@ def replay_log(
             raise InvalidInputError("--cost", "must be a price of 0 or more, such as 0.002")
         if report:
             check_output("--report", report, (".html", ".htm"))
-        requests = read_log(log, encoding=encoding)
+        calls = read_calls(log, tenant or DEFAULT_TENANT, options_of, encoding)
+        requests = [one.request for one in calls] if calls else read_log(log, encoding=encoding)
         with open_bench(config, data_dir, tenant) as bench:
-            outcomes = asyncio.run(replay(bench, requests))
-            baselines = {
-                "exact_only": asyncio.run(replay(bench, requests, "exact")),
-                "cosine_only": asyncio.run(replay_by_cosine(bench, requests)),
-            }
+            if calls:
+                figures = asyncio.run(replay_calls(bench, calls, cost))
+            else:
+                outcomes = asyncio.run(replay(bench, requests))
+                baselines = {
+                    "exact_only": asyncio.run(replay(bench, requests, "exact")),
+                    "cosine_only": asyncio.run(replay_by_cosine(bench, requests)),
+                }
+                figures = summarise(requests, outcomes, baselines, cost)
             warnings = [*bench.policies.warnings, *about_settings(bench)]
+    warnings += warnings_about(calls) if calls else []
     if requests[0].time is None:
         warnings.append("The log has no `time` column, so no entry expired.")
     if all(request.answer is None for request in requests):
@@ -90,8 +103,8 @@ def replay_log(
         )
     if cost is None and (unpriced := sum(request.cost is None for request in requests)):
         warnings.append(f"Requests with no cost, which save nothing: {unpriced:,}. Pass --cost.")
-    figures = summarise(requests, outcomes, baselines, cost) | {"warnings": warnings}
-    show(figures, replay_tables(figures, SHOWN), as_json)
+    figures |= {"warnings": warnings}
+    show(figures, [*replay_tables(figures, SHOWN), *settings_tables(figures)], as_json)
     if report:
         with plain_errors():
             write_output(report, render_replay(figures, str(log)).encode(errors="replace"))

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ from cache_service.core.limits import (
     check_wordings,
 )
 from cache_service.core.purge import Purge
-from cache_service.core.question import Question
+from cache_service.core.question import Also, Question, check_also
 from cache_service.core.reasons import Reason
 from cache_service.core.request import MatchMode
 from cache_service.core.results import LookupResult, RevisionResult, StoreResult
@@ -49,6 +49,7 @@ class StoreOptions(TypedDict, total=False):
     ttl: float | None
     collections: Collection[str]
     min_confidence: float
+    also: Sequence[Also]
 
 
 class Calls:
@@ -75,13 +76,21 @@ class Calls:
         return read_reply(response, lambda r: read(None if r.status_code == 204 else r.json()))
 
     async def lookup(
-        self, question: Question, *, min_confidence: float = 0.0, match: MatchMode = "semantic"
+        self,
+        question: Question,
+        *,
+        min_confidence: float = 0.0,
+        match: MatchMode = "semantic",
+        also: Sequence[Also] = (),
     ) -> LookupResult:
         """Find an answer. A service that cannot be reached is a miss, with `Reason.UNAVAILABLE`."""
         check_json("min_confidence", min_confidence)
         body = {**wire.question_body(question), "min_confidence": min_confidence, "explain": True}
         # Left out otherwise, since an older service refuses a field that it does not know.
         body |= {} if match == "semantic" else {"match": match}
+        check_also(also)
+        audiences = [{"scope": list(a.get("scope") or ()), "user": a.get("user")} for a in also]
+        body |= {"also": audiences} if also else {}
         try:
             return await self._call("POST", "lookup", body, wire.lookup_result)
         except UnavailableError as error:
@@ -140,9 +149,10 @@ class Calls:
         ttl: float | None = None,
         collections: Collection[str] = (),
         min_confidence: float = 0.0,
+        also: Sequence[Also] = (),
     ) -> Any:
         """The cached answer, or else what `compute()` gives, stored under the miss's lease."""
-        found = await self.lookup(question, min_confidence=min_confidence)
+        found = await self.lookup(question, min_confidence=min_confidence, also=also)
         if found.hit:
             return found.answer
         made = compute()

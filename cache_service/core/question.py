@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TypedDict
 
 from cache_service.core import limits
+from cache_service.core.errors import InvalidInputError
 from cache_service.core.text import normalise
 
 DEFAULT_TENANT = "default"
@@ -15,6 +17,24 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 def digest(*parts: object) -> str:
     """A stable 128-bit hash of JSON values. Key order is ignored; field boundaries are not."""
     return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
+
+
+class Also(TypedDict, total=False):
+    """A further audience whose answers a caller may have. What it leaves out is empty."""
+
+    scope: Collection[str] | None
+    user: str | None
+
+
+def check_also(also: Sequence[Also]) -> None:
+    if not isinstance(also, list | tuple) or len(also) > limits.MAX_ALSO:
+        raise InvalidInputError("also", f"must be a list of at most {limits.MAX_ALSO} audiences")
+    for audience in also:
+        if not isinstance(audience, dict) or audience.keys() - {"scope", "user"}:
+            raise InvalidInputError("also", "takes objects with only `scope` and `user`")
+        limits.check_names("also.scope", audience.get("scope") or (), limits.MAX_SCOPES)
+        if (user := audience.get("user")) is not None:
+            limits.check_name("also.user", user)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +61,9 @@ class Question:
         for version in (self.documents or {}).values():
             if version is not None:
                 limits.check_name("documents", version)
+
+    def asked_as(self, audience: Also) -> "Question":
+        return replace(self, scope=audience.get("scope") or (), user=audience.get("user"))
 
 
 @dataclass(frozen=True, slots=True)

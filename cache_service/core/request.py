@@ -15,6 +15,22 @@ from cache_service.core.rules import Ruling
 MatchMode = Literal["semantic", "exact"]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Omitted:
+    """What a key leaves out of a provider's request."""
+
+    texts: tuple[str, ...] = ()
+    """Names, signatures and ignored parts. An answer that uses one is not shared."""
+    lines: bool = False
+    """Whether courtesies were taken off the question."""
+    numbering: bool = False
+    """Whether passages had numbers, by which an answer may cite them."""
+    questions: tuple[str, ...] = ()
+    """The user's earlier questions, which this one must not continue."""
+    is_private: bool = False
+    """Whether no answer may be shared, whatever it says."""
+
+
 @dataclass(frozen=True)
 class CacheRequest:
     """A question with its key, its tenant's rules, and the caller's options."""
@@ -34,6 +50,11 @@ class CacheRequest:
     """Whether the model that answers sees nothing but the request."""
     may_teach: bool = True
     """Whether its question may be sent to a referee, and kept with the verdict."""
+    omitted: Omitted = Omitted()
+    also: tuple["CacheRequest", ...] = ()
+    """Further keys to look under, in order. Nothing is stored under them."""
+    verbatim: "CacheRequest | None" = None
+    """The same with nothing omitted, for an answer that needs all of it."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_confidence <= 1:

@@ -123,6 +123,10 @@ def parse_table(name: str, data: bytes, columns: Columns, encoding: str) -> list
     return rows
 
 
+def read_text(path: Path, encoding: str) -> str:
+    return _decode(str(path), read_bytes(path), encoding)
+
+
 def _check_size(name: str, size: int) -> None:
     if size > MAX_BYTES:
         raise InvalidInputError(name, f"is larger than the limit of {MAX_BYTES >> 20} MB; split it")
@@ -143,13 +147,13 @@ def _decode(name: str, data: bytes, encoding: str) -> str:
 
 
 def _json_rows(name: str, text: str, columns: Columns) -> Iterator[Row]:
-    for where, record in _json_records(name, text):
+    for where, record in json_records(name, text):
         if not isinstance(record, dict):
             raise InvalidInputError(where, "is not a JSON object; write one object on each line")
         yield _row(where, list(record.values()), columns.locate(list(record), where))
 
 
-def _json_records(name: str, text: str) -> Iterator[tuple[str, object]]:
+def json_records(name: str, text: str) -> Iterator[tuple[str, object]]:
     """The items of one array, or else the value on each line."""
     if text.lstrip().startswith("["):
         for number, record in enumerate(_parse(name, text, 1), 1):

@@ -9,13 +9,10 @@ from dataclasses import replace
 
 from cache_service.cache import fills, lookup, store
 from cache_service.cache.fills import Ending, Fill, Fills, Reservation
-from cache_service.cache.keys import request_for
 from cache_service.cache.maintenance.schedule import repeated
 from cache_service.cache.parts import Parts
-from cache_service.core import admission
 from cache_service.core.errors import InvalidInputError, UnavailableError
 from cache_service.core.lease import VOID_LEASE
-from cache_service.core.prompt import prompt_in
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import LookupResult, StoreResult
@@ -33,14 +30,16 @@ from cache_service.gateway.oversight.tenants import Oversight
 from cache_service.gateway.passing import PassThrough
 from cache_service.gateway.prompt_cache.placement import PromptCache
 from cache_service.gateway.requests.call import Call, Reply
+from cache_service.gateway.requests.differences import Difference, Differences, outline_of
 from cache_service.gateway.requests.directives import is_bypass
-from cache_service.gateway.requests.keying import question_of
+from cache_service.gateway.requests.reading import read
 from cache_service.gateway.upstream.backends import Backends
 from cache_service.gateway.upstream.dispatch import Dispatcher
 from cache_service.gateway.upstream.forwarding import Answer, Forwarder
 from cache_service.gateway.upstream.retries import is_outage
 from cache_service.gateway.upstream.routes import Choice, Routes
 from cache_service.settings.root import Settings
+from cache_service.telemetry.logs import note
 
 _SAVE_EVERY = 1.0
 
@@ -51,6 +50,7 @@ class Gateway:
         self._parts = parts
         metrics, clock = parts.metrics, parts.clock
         self.accounts = Accounts(parts.ledger, Prices(settings.prices), metrics, clock)
+        self.differences = Differences()
         self._backends = Backends(settings.backends)
         self._routes = Routes(settings.routes, self._backends)
         self._fills = Fills(parts, settings.proxy.max_wait)
@@ -152,33 +152,28 @@ class Gateway:
             fill.task.add_done_callback(lambda _: embedding.cancel())
             answer = await self._call(choice, found, outlet, request)
             result = await self._store(request, held.lease, answer, embedding)
+            self._explain(choice, found, result)
             if result is not None:
                 fill.end(Ending.STORED if result.stored else Ending.UNSHARED)
             return replies.send_miss(answer, result, outlet)
+
+    def _explain(self, choice: Choice, missed: Reason, result: StoreResult | None) -> None:
+        """For the tenant's admins: how this miss differs from a request that has an answer."""
+        tenant, outline = (
+            choice.call.tenant,
+            outline_of(self._settings, choice.call, choice.destination),
+        )
+        if missed is not Reason.CACHE_CONTROL:
+            _log(self.differences.missed(tenant, outline))
+        if result and result.entry_id:
+            self.differences.stored(tenant, outline, result.entry_id)
 
     def first_choice(self, call: Call) -> Choice:
         return self._routes.choices(call, math.inf)[0]
 
     def parse(self, choice: Choice) -> CacheRequest | Reason:
         """What an answer would be stored under, or the reason to go round the cache."""
-        call, options = choice.call, choice.call.options
-        own_user = self._settings.tenants[call.tenant].user_from_request
-        question = question_of(call, choice.backend.name, choice.conditions, own_user=own_user)
-        if isinstance(question, Reason):
-            return question
-        request = request_for(
-            self._parts,
-            question,
-            prompt_in(call.body, call.model),
-            match=options.match,
-            plain=all(target.backend.settings.plain for target in choice.targets),
-            min_confidence=options.min_confidence,
-            ttl=options.ttl,
-            collections=options.collections,
-            proxied=True,
-            may_teach=not call.directives.no_store,
-        )
-        return admission.bypass(request) or request
+        return read(self._parts, self._settings, choice.call, choice.destination)
 
     async def _reserve(self, choice: Choice, request: CacheRequest) -> Reservation | None:
         """The lease dates from the request's arrival, as do the documents in its prompt."""
@@ -252,6 +247,7 @@ class Gateway:
             await self._parts.matcher.read(request.key.audience, request.question.query)
 
     async def _bypass(self, choice: Choice, reason: Reason, outlet: Outlet) -> None:
+        _log(self.differences.bypassed(choice.call, reason))
         replies.send_miss(await self._call(choice, reason, outlet), None, outlet)
 
     async def _call(
@@ -271,7 +267,9 @@ class Gateway:
         """None if the backend gave no answer."""
         if answer.parsed is None:
             return None
-        kept = replies.to_store(answer.miss.call, answer.parsed, whole=answer.whole)
+        kept = replies.to_store(
+            answer.miss.call, answer.parsed, request.omitted, whole=answer.whole
+        )
         if answer.failed_check or isinstance(kept, Reason):
             return StoreResult(kept if isinstance(kept, Reason) else Reason.CHECK_FAILED)
         await embedding
@@ -311,6 +309,11 @@ class Gateway:
                     self.accounts.noted(choice.call, "stale_answers")
                     return _signed(self._render_hit(choice, found, collapsed=False), choice)
         return None
+
+
+def _log(difference: Difference | None) -> None:
+    if difference:
+        note(differs=difference.parts, would_help=difference.settings)
 
 
 def _signed(reply: Reply, choice: Choice) -> Reply:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cache_service.core.question import digest
 from cache_service.core.reasons import Reason
+from cache_service.core.request import Omitted
 from cache_service.core.results import LookupResult, StoreResult
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.outlet import Outlet
@@ -18,7 +19,7 @@ from cache_service.gateway.upstream.forwarding import Answer, usage_of
 from cache_service.gateway.wire import MISSHAPEN, Json, encode
 
 
-def to_store(call: Call, reply: Json, *, whole: bool = True) -> Json | Reason:
+def to_store(call: Call, reply: Json, omitted: Omitted, *, whole: bool = True) -> Json | Reason:
     """What to store for a reply, or why nothing must be."""
     api, usage = call.api, usage_of(call, reply)
     try:
@@ -27,7 +28,8 @@ def to_store(call: Call, reply: Json, *, whole: bool = True) -> Json | Reason:
         if not (whole and api.has_all_answers(reply, call.body)):
             return Reason.INCOMPLETE
         kept = api.storable(reply)
-        if call.options.template and "id" in kept:
+        hides = call.options.template or (omitted.texts and not omitted.is_private)
+        if hides and "id" in kept:
             # Continuing from the provider's copy would show this prompt to a later caller.
             kept["id"] = "templated"
         # A reply that could not be replayed must fail now, and not on each hit.

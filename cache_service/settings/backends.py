@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from cache_service.settings.limits import BreakerSettings, ModelLimits, RetrySettings
+from cache_service.settings.reading import ReadingSettings
 from cache_service.settings.section import Section
 from cache_service.settings.tenants import ApiKey
 
@@ -80,7 +81,7 @@ class PriceSettings(Section):
     cache_write_long: Rate | None = None
 
 
-class ProxySettings(Section):
+class ProxySettings(ReadingSettings):
     max_body_bytes: PositiveInt = 100 << 20
     max_wait: PositiveFloat = 600.0
     deadline: PositiveFloat | None = None

@@ -31,6 +31,7 @@ from cache_service.settings.backends import (
 from cache_service.settings.limits import RouteSettings
 from cache_service.settings.logs import LogSettings
 from cache_service.settings.models import ModelSettings
+from cache_service.settings.reading import ReadingSettings
 from cache_service.settings.section import Location, Section
 from cache_service.settings.storage import StorageSettings
 from cache_service.settings.tenants import TenantSettings
@@ -124,6 +125,12 @@ class Settings(BaseSettings):
                     f"tenants.{name}.referee.backend must name one of [backends] that it may use"
                 )
         return self
+
+    def reading(self, tenant: str) -> ReadingSettings:
+        """How the proxy reads this tenant's requests."""
+        own = ((name, getattr(self.tenants[tenant], name)) for name in ReadingSettings.model_fields)
+        overrides = {name: value for name, value in own if value is not None}
+        return self.proxy.model_copy(update=overrides) if overrides else self.proxy
 
     @property
     def keyless(self) -> bool:

@@ -10,6 +10,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     field_validator,
+    model_validator,
 )
 
 from cache_service.core.language import normalise_language
@@ -19,7 +20,8 @@ from cache_service.core.reasons import Reason
 from cache_service.core.rules import Rule
 from cache_service.settings.limits import TenantLimits
 from cache_service.settings.oversight import AuditSettings, RefereeSettings
-from cache_service.settings.rules import RuleSettings
+from cache_service.settings.reading import ReadingSettings, Template
+from cache_service.settings.rules import Pattern, RuleSettings
 from cache_service.settings.section import Section
 
 Role = Literal["lookup", "store", "proxy", "revise", "admin"]
@@ -81,6 +83,24 @@ class TenantSettings(Section):
     limits: TenantLimits = TenantLimits()
     referee: RefereeSettings | None = None
     audits: AuditSettings = AuditSettings()
+
+    # None leaves each as it is under [proxy].
+    later_turns: bool | None = None
+    passages: bool | None = None
+    unused_tools: bool | None = None
+    ignore: tuple[Pattern, ...] | None = None
+    templates: tuple[Template, ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_proxy_table(cls, values: object) -> object:
+        """Overrides of `[proxy]` may also be written under `[tenants.NAME.proxy]`."""
+        if not isinstance(values, dict) or not isinstance(table := values.get("proxy"), dict):
+            return values
+        for name in table:
+            if name not in (*ReadingSettings.model_fields, "lookup_budget") or name in values:
+                raise ValueError(f"proxy.{name} is not a tenant's to set, or is set twice")
+        return {name: value for name, value in values.items() if name != "proxy"} | table
 
     @field_validator("webhook_secret")
     @classmethod

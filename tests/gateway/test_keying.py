@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cache_service.gateway import proxy
+from cache_service.gateway.requests import reading
 from tests.gateway.clients import SDK_ERRORS
 from tests.support import NEAR_MISS, PARAPHRASE, STORED, post
 
@@ -177,13 +177,13 @@ async def test_removing_the_options_keeps_the_order_of_keys(acme, provider):
 
 
 async def test_lookup_and_store_cannot_reach_proxy_entries(chat, acme, monkeypatch):
-    question_of, asked = proxy.question_of, []
+    question_of, asked = reading.question_of, []
 
     def spy(*arguments, **keywords):
         asked.append(question_of(*arguments, **keywords))
         return asked[-1]
 
-    monkeypatch.setattr(proxy, "question_of", spy)
+    monkeypatch.setattr(reading, "question_of", spy)
     real = await chat.ask(STORED)
     guess = {"query": STORED, "context": asked[0].context}
     assert not (await post(acme, "lookup", **guess))["hit"]

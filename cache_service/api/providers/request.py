@@ -12,12 +12,12 @@ from cache_service.api.problems import invalid
 from cache_service.api.providers.litellm import from_litellm
 from cache_service.api.providers.paths import Address
 from cache_service.api.providers.uploads import form_of, is_form, stream_of
-from cache_service.api.routes.schemas import KeyFields, Names
+from cache_service.api.routes.schemas import Audiences, KeyFields, Names, audiences
 from cache_service.api.state import service_of
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
 from cache_service.core.limits import check_name
-from cache_service.core.question import Question
+from cache_service.core.question import Question, check_also
 from cache_service.core.request import MatchMode, check_store_options
 from cache_service.gateway.protocols.endpoints import Kind
 from cache_service.gateway.requests.call import Call, Options
@@ -35,6 +35,7 @@ class _CacheObject(KeyFields):
     ttl: float | None = None
     min_confidence: float | None = None
     match: MatchMode | None = None
+    also: Audiences | None = None
     query: str | None = None
     template: str | None = None
     task: str | None = None
@@ -64,9 +65,9 @@ async def read_call(request: Request, address: Address) -> Call:
         sent["model"] = model
     if sent != body:
         body, raw = sent, encode(sent)
-    options, controls = _options(inline, headers.getlist(_HEADER))
+    options, controls = options_of(inline, headers.getlist(_HEADER))
     if kind in (Kind.ANSWER, Kind.EMBEDDING):
-        caller.require_scope(options.scope)
+        caller.require_scope(options.scope, options.also)
     model = model or body.get("model")
     if not isinstance(model, str | None):
         raise InvalidInputError("model", "must be a string")
@@ -110,7 +111,7 @@ def _json_object(field: str, raw: bytes) -> Json:
     return value
 
 
-def _options(inline: object, headers: list[str]) -> tuple[Options, list[str]]:
+def options_of(inline: object, headers: list[str]) -> tuple[Options, list[str]]:
     """With the directives of Cache-Control that the object stands for."""
     if not isinstance(inline, dict | None):
         raise InvalidInputError("cache", "must be a JSON object")
@@ -136,7 +137,9 @@ def _checked(fields: Json) -> Options:
         raise invalid(error.errors(include_input=False, include_url=False)) from None
     values: Json = {name: value for name, value in given if value is not None}
     values["tools"] = bool(given.tools)
+    values["also"] = audiences(given.also)
     options = Options(**values)
+    check_also(options.also)
     Question(
         "?", scope=options.scope, user=given.user, context=given.context, documents=given.documents
     )

@@ -13,6 +13,7 @@ from cache_service.api.routes.schemas import (
     PurgeReply,
     StoreBody,
     StoreReply,
+    audiences,
 )
 from cache_service.api.state import body_of, caller_of, service_of
 from cache_service.core.entries import Entry
@@ -30,10 +31,14 @@ async def lookup(request: Request) -> Response:
     """Find a stored answer to a question. A miss says why, and carries a lease for the store."""
     caller = caller_of(request, "lookup")
     body = await body_of(request, LookupBody)
-    caller.require_scope(body.scope)
+    also = audiences(body.also)
+    caller.require_scope(body.scope, also)
     cache, question = service_of(request).cache, body.question(caller.tenant)
     result = await cache.lookup(
-        question, min_confidence=body.min_confidence or 0.0, match=body.match or "semantic"
+        question,
+        min_confidence=body.min_confidence or 0.0,
+        match=body.match or "semantic",
+        also=also,
     )
     return Response(_render(result, explain=body.explain), media_type="application/json")
 

@@ -7,8 +7,9 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 
 from cache_service.core.documents import Revision
 from cache_service.core.errors import InvalidInputError
+from cache_service.core.limits import MAX_ALSO
 from cache_service.core.purge import Purge
-from cache_service.core.question import Question
+from cache_service.core.question import Also, Question
 from cache_service.core.reasons import Reason
 from cache_service.core.request import MatchMode
 from cache_service.core.results import Candidate, Match
@@ -43,6 +44,18 @@ class KeyFields(Body):
     documents: dict[str, str | None] | None = Field(None, description="Document id to version")
 
 
+class AudienceBody(Body):
+    scope: Names | None = None
+    user: str | None = None
+
+
+Audiences = Annotated[list[AudienceBody], Field(max_length=MAX_ALSO, fail_fast=True)]
+
+
+def audiences(also: Audiences | None) -> list[Also]:
+    return [Also(scope=audience.scope, user=audience.user) for audience in also or ()]
+
+
 class QuestionBody(KeyFields):
     query: str
     tools: bool | list[Any] | None = Field(None, description="True or non-empty skips the cache")
@@ -65,6 +78,7 @@ class LookupBody(QuestionBody):
 
     min_confidence: float | None = Field(None, description="0 to 1; it can only tighten")
     match: MatchMode | None = Field(None, description="`exact` rules out a match by meaning")
+    also: Audiences | None = Field(None, description="Further audiences to try, in order")
     explain: bool = Field(False, description="List the candidates and what became of each")
 
 

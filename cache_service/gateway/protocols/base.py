@@ -51,6 +51,8 @@ class Api(ABC):
     neutral: ClassVar[tuple[str, ...]]
     """Fields that cannot change the answer. Any other field is taken to."""
     tool_fields: ClassVar[tuple[str, ...]]
+    system_fields: ClassVar[tuple[str, ...]] = ()
+    """Where a system prompt may be, other than in a turn."""
     state_fields: ClassVar[tuple[str, ...]] = ()
     assembler: ClassVar[type[Assembler]]
 
@@ -77,11 +79,22 @@ class Api(ABC):
 
     def bypass(self, body: Json) -> Reason | None:
         """Why the answer may depend on more than the request."""
-        if any(given(body.get(name)) for name in self.tool_fields):
+        if self.has_tools(body):
             return Reason.TOOLS
         if any(given(body.get(name)) for name in self.state_fields):
             return Reason.SERVER_STATE
         return gravest(self.turn_bypass(turn) for turn in self.turns(body))
+
+    def has_tools(self, body: Json) -> bool:
+        return any(given(body.get(name)) for name in self.tool_fields)
+
+    @abstractmethod
+    def without_offered_tools(self, body: Json) -> Json:
+        """The request less tools that only its client can run, if the model need call none."""
+
+    def keeps_request(self, body: Json) -> bool:
+        """Whether the provider keeps the conversation, to be continued by the reply's id."""
+        return False
 
     @abstractmethod
     def turn_bypass(self, turn: Json) -> Reason | None: ...

@@ -79,6 +79,7 @@ class Gemini(Api):
     layout = ("tools", "toolConfig", "systemInstruction", "contents")
     neutral = ("labels", "store", "serviceTier", "cacheControl")
     tool_fields = ("tools", "toolConfig")
+    system_fields = ("systemInstruction",)
     state_fields = ("cachedContent", "continuationToken")
     assembler = _Chunks
 
@@ -94,6 +95,13 @@ class Gemini(Api):
     def bypass(self, body: Json) -> Reason | None:
         system = body.get("systemInstruction") or {}
         return super().bypass(body) or _parts_bypass(system.get("parts", []))
+
+    def without_offered_tools(self, body: Json) -> Json:
+        config = _camel(body.get("toolConfig") or {})
+        mode = (config.pop("functionCallingConfig", None) or {}).get("mode") or "AUTO"
+        is_free = not config and mode.upper() in ("AUTO", "NONE", "VALIDATED")
+        are_own = all({*_camel(t)} == {"functionDeclarations"} for t in body.get("tools") or ())
+        return without(body, *self.tool_fields) if is_free and are_own else body
 
     def turn_bypass(self, turn: Json) -> Reason | None:
         return _parts_bypass(turn["parts"])

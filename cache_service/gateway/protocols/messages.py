@@ -84,11 +84,17 @@ class Messages(Api):
         "fallback_credit_token",
     )
     tool_fields = ("tools", "tool_choice", "mcp_servers")
+    system_fields = ("system",)
     state_fields = ("container", "thread", "resumption")
     assembler = _Events
 
     def canonical(self, body: Json) -> Json:
         return {**super().canonical(body), "system": self.parts(body.get("system"))}
+
+    def without_offered_tools(self, body: Json) -> Json:
+        is_free = (body.get("tool_choice") or {}).get("type") in (None, "auto", "none")
+        are_own = all(tool.get("type") in (None, "custom") for tool in body.get("tools") or ())
+        return without(body, "tools", "tool_choice") if is_free and are_own else body
 
     def turn_bypass(self, turn: Json) -> Reason | None:
         return gravest(map(self._block_bypass, self.parts(turn["content"])))

@@ -6,7 +6,7 @@ from typing import Any
 from cache_service.core.reasons import Reason
 from cache_service.gateway.billing.usage import Usage, tier_of
 from cache_service.gateway.protocols.base import Api
-from cache_service.gateway.wire import Json
+from cache_service.gateway.wire import Json, without
 
 ECHOED = (
     "metadata",
@@ -46,6 +46,12 @@ class OpenAiApi(Api):
         if _SEARCH_MODEL.search(body.get("model", "")) and not body.get("disable_search"):
             return Reason.TOOLS
         return super().bypass(body)
+
+    def without_offered_tools(self, body: Json) -> Json:
+        choices = "tool_choice", "function_call"
+        is_free = all(body.get(name) in (None, "auto", "none") for name in choices)
+        are_own = all(tool["type"] in ("function", "custom") for tool in body.get("tools") or ())
+        return without(body, "tools", "functions", *choices) if is_free and are_own else body
 
     def end_users(self, body: Json) -> list[Any]:
         return [body.get("user"), body.get("safety_identifier")]

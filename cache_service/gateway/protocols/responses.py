@@ -75,6 +75,7 @@ class Responses(OpenAiApi):
     text_type = "input_text"
     layout = ("model", "tools", "text", "reasoning", "instructions", "input")
     tool_fields = ("tools", "tool_choice", "max_tool_calls", *SEARCH_FIELDS)
+    system_fields = ("instructions",)
     state_fields = (
         "moderation",
         "previous_response_id",
@@ -89,6 +90,9 @@ class Responses(OpenAiApi):
         if (body.get("prompt_cache_options") or {}).get("prewarm"):
             return Reason.SERVER_STATE
         return super().bypass(body)
+
+    def keeps_request(self, body: Json) -> bool:
+        return body.get("store") is not False
 
     def turn_bypass(self, turn: Json) -> Reason | None:
         match turn.get("type") or ("message" if "role" in turn else "item_reference"):

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from cache_service.core.question import Also
 from cache_service.core.request import MatchMode
 from cache_service.gateway.protocols.base import Api
 from cache_service.gateway.protocols.endpoints import Kind
@@ -29,6 +30,7 @@ class Options:
     ttl: float | None = None
     min_confidence: float = 0.0
     match: MatchMode = "semantic"
+    also: Sequence[Also] = ()
     query: str | None = None
     template: str | None = None
     task: str | None = None

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from cache_service.core.request import CacheRequest
 from cache_service.gateway.protocols.schemas import property_orders
 from cache_service.gateway.requests.call import Call
+from cache_service.gateway.requests.keying import Destination
 from cache_service.gateway.upstream.azure import api_version
 from cache_service.gateway.upstream.backends import Backend, Backends
 from cache_service.gateway.upstream.checks import Checks
@@ -60,6 +61,11 @@ class Choice:
         if orders or version:
             return {"route": self._route_conditions, "orders": orders, "api_version": version}
         return self._route_conditions
+
+    @property
+    def destination(self) -> Destination:
+        plain = all(target.backend.settings.plain for target in self.targets)
+        return Destination(self.backend.name, self.conditions, plain)
 
     def as_first_released(self) -> "Choice | None":
         """With the key that older entries have, if that is another: it ignored a schema's order."""

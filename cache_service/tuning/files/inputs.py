@@ -102,21 +102,21 @@ def read_log(path: Path, *, encoding: str = "utf-8") -> list[Request]:
     """A log's requests, oldest first."""
     rows = read_table(path, _LOG, encoding)
     timed = any("time" in row.cells for row in rows)
-    requests = []
-    for row in rows:
-        with _at(row):
-            question = Question(
-                _query(row, "query"),
-                scope=_scope(row),
-                user=_text(row, "user"),
-                language=_language(row),
-                context=row.cells.get("context"),
-            )
-            when = _time(row) if timed else None
-            requests.append(
-                Request(question, when, _keyword(row, "label"), _cost(row), _answer(row))
-            )
+    requests = (request_in(row, timed=timed) for row in rows)
     return sorted(requests, key=lambda request: request.time or 0)
+
+
+def request_in(row: Row, *, timed: bool) -> Request:
+    with _at(row):
+        question = Question(
+            _query(row, "query"),
+            scope=_scope(row),
+            user=_text(row, "user"),
+            language=_language(row),
+            context=row.cells.get("context"),
+        )
+        when = _time(row) if timed else None
+        return Request(question, when, _keyword(row, "label"), _cost(row), _answer(row))
 
 
 @contextmanager

@@ -63,7 +63,7 @@ async def replay(bench: Bench, log: Sequence[Request], mode: Mode = "semantic") 
             ]
             confidence = result.match.confidence if result.match else None
             source = places[result.entry_id] if result.hit else None
-            differs = source is not None and await _differs(bench, service, request, log[source])
+            differs = source is not None and await answers_differ(bench, service, request, log[source])
             outcomes.append(
                 Outcome(result.reason.value, result.language, source, confidence, judged, differs)
             )
@@ -93,7 +93,7 @@ async def replay_by_cosine(bench: Bench, log: Sequence[Request]) -> list[Outcome
                 else:
                     stored[key.question] = place
                     await index.apply([Point(key.question, key.partition, vector)], None)
-            differs = source is not None and await _differs(bench, service, request, log[source])
+            differs = source is not None and await answers_differ(bench, service, request, log[source])
             outcomes.append(Outcome("cosine", key.audience.language, source, None, [], differs))
     bench.memo.put(run_key, outcomes)
     return outcomes
@@ -104,7 +104,7 @@ def _run_key(bench: Bench, log: Sequence[Request], mode: str) -> str:
     return bench.run_key("replay", mode, rows)
 
 
-async def _differs(
+async def answers_differ(
     bench: Bench, service: Service, request: Request, source: Request
 ) -> bool | None:
     """Whether a hit's two answers differ, where labels do not already say."""

@@ -11,7 +11,7 @@ from cache_service.core.errors import InvalidInputError
 from cache_service.core.lease import LEASE_LIFETIME, VOID_LEASE
 from cache_service.core.question import digest
 from cache_service.core.reasons import Reason
-from cache_service.core.request import CacheRequest
+from cache_service.core.request import CacheRequest, Omitted
 from cache_service.core.results import StoreResult
 from cache_service.gateway.billing.accounts import Accounts
 from cache_service.gateway.protocols.answers import reply_saying
@@ -130,7 +130,8 @@ class Planner:
 
 def _as_answer(order: Order, choice: Choice, reply: Json) -> Json | str | Reason:
     """The reply in the form that its readers expect, or why it must not be stored."""
-    api, answer = choice.call.api, to_store(choice.call, reply)
+    omitted = order.request.omitted if isinstance(order.request, CacheRequest) else Omitted()
+    api, answer = choice.call.api, to_store(choice.call, reply, omitted)
     if isinstance(answer, Reason):
         return answer
     if choice.checks and choice.checks.failure(api, reply):
