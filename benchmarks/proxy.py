@@ -28,6 +28,7 @@ CHAT = "/v1/chat/completions"
 TIMED, RAG_TOPICS, DAY_TOPICS, DAY_REQUESTS = 30, 30, 30, 400
 RAG_MODES = (
     "no options",
+    "no options, passages on",
     "query",
     "template, citing chunks",
     "template, citing pages",
@@ -52,12 +53,12 @@ def topics(count: int, seed: int) -> list[dict]:
 
 
 @asynccontextmanager
-async def proxy(models: Models):
+async def proxy(models: Models, **reading: object):
     """A fresh service and provider, on a clock that moves only when told to."""
     provider = Provider(Clock())
     with tempfile.TemporaryDirectory() as folder:
         async with serving(provider.app) as provider.url:
-            settings = make_settings(Path(folder), backends=backends(provider.url))
+            settings = make_settings(Path(folder), backends=backends(provider.url), proxy=reading)
             opened = open_service(settings, models=models, clock=provider.clock)
             async with opened as service, http_clients(service) as connect:
                 yield connect("acme-key"), provider
@@ -122,14 +123,15 @@ class Retriever:
         ]
         self._vectors = np.stack([self._embed(text) for _, text in self._chunks])
 
-    def __call__(self, query: str) -> list[tuple[str, str]]:
-        return [self._chunks[i] for i in np.argsort(-self._vectors @ self._embed(query))[:3]]
+    def __call__(self, query: str, least: float = -1) -> list[tuple[str, str]]:
+        cosines = self._vectors @ self._embed(query)
+        return [self._chunks[i] for i in np.argsort(-cosines)[:3] if cosines[i] >= least]
 
 
 def rag_request(mode: str, query: str, chunks: list[tuple[str, str]]) -> dict:
     if mode == "bare question (ceiling)":
         return chat(query)
-    options = {} if mode == "no options" else {"query": query}
+    options = {} if mode.startswith("no options") else {"query": query}
     if mode.startswith("template"):
         ids = [page if mode.endswith("pages") else f"{page}#{text}" for page, text in chunks]
         options |= {"template": "faq", "documents": dict.fromkeys(ids, "1")}
@@ -144,8 +146,8 @@ async def rag(models: Models) -> None:
     varied = sum(retrieve(query) != retrieve(t["question"]) for t, _, query in asked)
     print(f"RAG bot: {varied} of {len(asked)} paraphrases retrieve other chunks, or another order")
     asked += [(t, "near", t["near"][0]) for t in known]
-    async with proxy(models) as (client, _):
-        for mode in RAG_MODES:
+    for mode in RAG_MODES:
+        async with proxy(models, passages=mode.endswith("passages on")) as (client, _):
             served = defaultdict(list)
             for topic in known:
                 first = topic["question"]
@@ -154,7 +156,22 @@ async def rag(models: Models) -> None:
                 body = rag_request(mode, query, retrieve(query))
                 served[kind].append(await _is_hit(client, body, store=False))
             print(f"  {mode:26}{_shares(served)}")
-            (await client.post("/v1/purge", json={"all": True})).raise_for_status()
+
+
+def further_passages(models: Models) -> None:
+    """How often a paraphrase retrieves all that the first question did, and more besides."""
+    known = topics(RAG_TOPICS, seed=2)
+    retrieve = Retriever(known, models)
+    for name, least in (("the 3 nearest", -1), ("up to 3, at a cosine of 0.5", 0.5)):
+        found = [
+            ({*retrieve(topic["question"], least)}, {*retrieve(query, least)})
+            for topic in known
+            for query in topic["same"][:2]
+        ]
+        same, more = sum(a == b for a, b in found), sum(bool(a) and a < b for a, b in found)
+        print(
+            f"Retrieving {name}: of {len(found)}, {same} get the same chunks, {more} those and more"
+        )
 
 
 async def _is_hit(client: httpx2.AsyncClient, body: dict, *, store: bool) -> bool:
@@ -212,6 +229,7 @@ async def main() -> None:
     start, models = time.perf_counter(), load_models(ModelSettings())
     for measure in (delay, collapsing, rag, cost):
         await measure(models)
+    further_passages(models)
     print(f"Took {time.perf_counter() - start:.0f} s")
 
 

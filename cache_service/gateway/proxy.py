@@ -75,6 +75,7 @@ class Gateway:
 
     def continue_from(self, earlier: "Gateway") -> None:
         """After a change of settings, keep what is known of backends, and their calls' places."""
+        self.differences = earlier.differences
         self._quotas.queues = earlier._quotas.queues
         self._forwarder.prompt_cache = earlier._forwarder.prompt_cache
         self.accounts.explained = earlier.accounts.explained

@@ -17,7 +17,7 @@ FORMAT = 1
 WEIGHTS = FITTED / "continuity.json"
 HEADS = ("particular", "open")
 
-LIMIT = 0.1
+LIMIT = 0.09
 _FAR, _NEAR = 0.25, 0.6
 """Cosines. These and the limit were chosen on evalsets/conversations/calibration.jsonl."""
 _LEAST_PARTICULAR = 0.15

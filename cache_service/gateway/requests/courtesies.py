@@ -4,7 +4,10 @@ A sentence is a courtesy if it has a set phrase and otherwise only filler words 
 word might be a condition, so the sentence then counts as content.
 """
 
+from functools import cache
+
 import regex
+from babel import Locale
 
 from cache_service.core.text import fold_width
 from cache_service.matching import lexicon
@@ -34,7 +37,8 @@ _PHRASE = (
     r"|(?:please|pls|can you|could you|i need(?: some)?) (?:help|advise)|ok(?:ay)?|got it|i see"
     r"|great|perfect|cool|alright|you'?re welcome|no problem|my pleasure"
     r"|(?:happy|glad|here) to help"
-    r"|(?:how|what) (?:can|may) i (?:help|assist|do)|what (?:would you like|do you need)(?: to know)?"
+    r"|(?:how|what) (?:can|may) i (?:help|assist|do)"
+    r"|what (?:would you like|do you need)(?: to know)?"
     r"|ask me anything"
     r"|(?:is there )?anything (?:else(?: i can (?:help|do))?|i can help)|nice to meet"
     r"|(?:i'?m|i am) (?:doing )?(?:fine|good|well)|(?:your|an?|the) (?:\w+ ){0,2}assistant"
@@ -95,7 +99,8 @@ def names_in_courtesy(text: str) -> list[str] | None:
         if words := _WORD.findall(_FILLERS.sub(" ", rest)):
             is_brand = _TAKES_BRAND.search(sentence) and all(word[0].isupper() for word in words)
             is_named = is_name(" ".join(words)) or (is_brand and len(words) <= 3)
-            if not (is_named and _TAKES_NAME.search(sentence)):
+            is_object = regex.search(rf"\b(?i:for|with|in|from) {words[0]}", sentence)
+            if is_object or not (is_named and _TAKES_NAME.search(sentence)):
                 return None
             names.append(" ".join(words))
     return names
@@ -109,6 +114,8 @@ def closes(text: str) -> bool:
 def is_name(text: str) -> bool:
     words = [word for word in _WORD.findall(text) if word.casefold() not in lexicon.TITLES]
     if not 0 < len(words) <= 4 or not all(word.replace("'", "").isalpha() for word in words):
+        return False
+    if names_language(text) or text in _countries():
         return False
     first = words[0]
     if lexicon.HAN.match(first):
@@ -133,3 +140,25 @@ def _is_chinese_name(word: str) -> bool:
     return all(
         len(part) == 1 or tag.startswith("nr") for part, tag in lexicon.tagged(word, guess=False)
     )
+
+
+def names_language(text: str) -> bool:
+    """To name a language is to ask for it, or may be."""
+    return bool(_languages().search(text))
+
+
+@cache
+def _languages() -> regex.Pattern[str]:
+    tags = (*lexicon.LANGUAGES, "ko", "ar", "hi", "yue")
+    english, *chinese = (
+        [Locale.parse(locale).languages[tag] for tag in tags]
+        for locale in ("en", "zh_Hans", "zh_Hant")
+    )
+    stems = "|".join({name[:-1] for names in chinese for name in names})
+    names = "|".join([*english, "mandarin"])
+    return regex.compile(rf"\b(?:{names})\b|(?:{stems})[文语語]|[简簡繁][体體]", regex.IGNORECASE)
+
+
+@cache
+def _countries() -> frozenset[str]:
+    return frozenset(name for tag in ("en", "zh") for name in Locale(tag).territories.values())

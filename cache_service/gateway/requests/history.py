@@ -6,10 +6,8 @@ are about the same thing is for `matching/continuity.py`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import regex
-from babel import Locale
 
 from cache_service.gateway.requests import courtesies
 from cache_service.matching import lexicon
@@ -134,7 +132,11 @@ def _stands_alone(question: str) -> bool:
 
 def _only_asks(sentence: str) -> bool:
     """Whether it is a general question, which gives no fact about the user and no instruction."""
-    if _STATES.search(sentence) or _INSTRUCTS.search(sentence) or _languages().search(sentence):
+    if (
+        _STATES.search(sentence)
+        or _INSTRUCTS.search(sentence)
+        or courtesies.names_language(sentence)
+    ):
         return False
     clauses = [clause.strip() for clause in _CLAUSES.split(sentence) if clause.strip()]
     return _is_known(sentence) and all(_ASKS.search(clause) for clause in clauses)
@@ -154,19 +156,3 @@ def _awaits_reply(turn: Turn) -> bool:
         return True
     last = courtesies.sentences((turn.text or "")[-_MAX_CHARS:])[-1:]
     return any(s.endswith("?") and courtesies.names_in_courtesy(s) is None for s in last)
-
-
-@cache
-def _languages() -> regex.Pattern[str]:
-    """To name a language is to ask for it, or may be."""
-    english, *chinese = (
-        [
-            Locale.parse(locale).languages[tag]
-            for tag in (*lexicon.LANGUAGES, "ko", "ar", "hi", "yue")
-        ]
-        for locale in ("en", "zh_Hans", "zh_Hant")
-    )
-    stems = {name[:-1] for names in chinese for name in names}
-    return _pattern(
-        "|".join([*english, "mandarin"]), f"(?:{'|'.join(stems)})[文语語]|[简簡繁][体體]"
-    )

@@ -20,7 +20,8 @@ _QUESTION = (
 )
 _SOURCES = (
     r"(?:(?:retrieved|relevant|reference) )?(?:context|documents|sources|passages|information"
-    r"|knowledge(?: base)?|search results|notes|excerpts|references?)|data|background|上下文(?:信息)?"
+    r"|knowledge(?: base)?|search results|notes|excerpts|references?)|data|background"
+    r"|上下文(?:信息)?"
     r"|(?:已知|背景|[参參]考|相[关關]|[检檢]索到?的?)?"
     r"(?:信息|[资資][料讯訊]|[内內]容|文[档檔]|知[识識][库庫]?|[结結]果)"
 )
