@@ -59,7 +59,12 @@ async def find(
 
 
 async def _find_under(
-    parts: Parts, request: CacheRequest, just_read: Snapshot | None, grace: float, *, is_traffic: bool
+    parts: Parts,
+    request: CacheRequest,
+    just_read: Snapshot | None,
+    grace: float,
+    *,
+    is_traffic: bool,
 ) -> Finding:
     tuned = parts.policies.thresholds(request.tenant).of(request.key.audience.language)
     tuned = max(tuned, parts.tightened.get(request.tenant, 0.0))

@@ -1,53 +1,37 @@
-"""The support bot of docs/guide.md. `retrieve` and `write_answer` stand in for your own."""
+"""The support bot of docs/guide.md. It knows nothing of the cache.
 
-import argparse
-import hashlib
+Its arguments are the turns of one chat. OPENAI_BASE_URL and OPENAI_API_KEY say where it asks.
+"""
+
+import sys
 from pathlib import Path
 
-from cache_service import Client, Question
+import openai
 
 PAGES = Path(__file__).with_name("pages")
-PROMPT_VERSION = 1
+INSTRUCTIONS = "You are a shop's support assistant. Answer from the context below."
 
 
-def retrieve(query: str, language: str) -> dict[str, bytes]:
-    """The pages, by id, whose heading has a keyword that is in the question."""
-    found = {}
-    for path in sorted((PAGES / language).glob("*.md")):
-        page = path.read_bytes()
-        keywords = page.decode().splitlines()[0].removeprefix("# ").split(", ")
-        if any(keyword in query.lower() for keyword in keywords):
-            found[path.relative_to(PAGES).as_posix()] = page
-    return found
+def retrieve(query: str) -> list[str]:
+    """The pages whose heading has a keyword that is in the question."""
+    pages = [path.read_text("utf-8").strip() for path in sorted(PAGES.rglob("*.md"))]
+    return [
+        page
+        for page in pages
+        if any(word in query.lower() for word in page.splitlines()[0].strip("# ").split(", "))
+    ]
 
 
-def write_answer(query: str, pages: dict[str, bytes]) -> str:
-    """Call your model here. This one quotes the pages, so that the guide needs no account."""
-    print("(the model was called)")
-    return " ".join(page.decode().splitlines()[-1] for page in pages.values())
-
-
-def answer(cache: Client, query: str, language: str) -> str:
-    pages = retrieve(query, language)
-    if not pages:
-        return "Please contact support." if language == "en" else "请联系客服。"
-    question = Question(
-        query,
-        scope=["customers"],
-        language=language,
-        context={"prompt": PROMPT_VERSION},
-        # The ids and versions that `cache-service sync` announces.
-        documents={name: hashlib.sha256(page).hexdigest() for name, page in pages.items()},
-    )
-    return cache.get_or_compute(question, lambda: write_answer(query, pages))
+def chat(questions: list[str]) -> None:
+    client, history = openai.OpenAI(), []
+    for question in questions:
+        system = "\n\n".join([INSTRUCTIONS, *retrieve(question)])
+        history.append({"role": "user", "content": question})
+        messages = [{"role": "system", "content": system}, *history]
+        reply = client.chat.completions.create(model="gpt-5", messages=messages)
+        history.append({"role": "assistant", "content": reply.choices[0].message.content})
+        print(history[-1]["content"], flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("url", help="the running service")
-    parser.add_argument("language", choices=["en", "zh"])
-    parser.add_argument("questions", nargs="+")
-    arguments = parser.parse_args()
-    with Client(arguments.url, timeout=30) as client:
-        for asked in arguments.questions:
-            print(answer(client, asked, arguments.language))
+    chat(sys.argv[1:])

@@ -9,7 +9,6 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from textwrap import indent
 
 import pytest
 
@@ -23,8 +22,12 @@ def test_the_commands_run_and_print_what_the_guide_shows(tmp_path):
     steps = re.findall(r"```sh\n(.*?)```(?:\s*```text\n(.*?)```)?", GUIDE, re.S)
     script = f"echo '{MARK.strip()}'\n".join(commands for commands, _ in steps)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    with (
+        socket.create_server(("127.0.0.1", 0)) as free,
+        socket.create_server(("127.0.0.1", 0)) as other,
+    ):
+        ports = {"8080": free.getsockname()[1], "8000": other.getsockname()[1]}
+    script = re.sub("|".join(ports), lambda found: str(ports[found[0]]), script)
     environment = {
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -33,7 +36,7 @@ def test_the_commands_run_and_print_what_the_guide_shows(tmp_path):
     out, errors = tmp_path / "out", tmp_path / "errors"
     with out.open("wb") as stdout, errors.open("wb") as stderr:
         shell = subprocess.Popen(
-            ["bash", "-eo", "pipefail", "-c", script.replace("8080", str(port))],
+            ["bash", "-eo", "pipefail", "-c", script],
             cwd=tmp_path,
             env=environment,
             stdout=stdout,
@@ -48,8 +51,3 @@ def test_the_commands_run_and_print_what_the_guide_shows(tmp_path):
     for (commands, shown), printed in zip(steps, out.read_text("utf-8").split(MARK), strict=True):
         assert not shown or printed == shown, commands
     assert '"shop"' in (tmp_path / "my-bot" / "trial.json").read_text("utf-8")
-
-
-def test_the_code_shown_is_the_bot_s_own():
-    (shown,) = re.findall(r"```python\n(.*?)```", GUIDE, re.S)
-    assert indent(shown, "    ") in (ROOT / "examples/support/bot.py").read_text("utf-8")

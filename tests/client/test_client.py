@@ -180,3 +180,12 @@ def test_the_example_in_the_docs_runs_without_the_server_s_packages(url, monkeyp
     monkeypatch.setenv("CACHE_SERVICE_API_KEY", "acme-key")
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, printed), done.stderr
+
+
+def test_also_tries_further_audiences(client):
+    client.store(Question("Do you ship to Canada?", scope=["faq"]), "Yes.")
+    own = Question("Do you ship to Canada?", scope=["staff"], user="ann")
+    assert not client.lookup(own).hit
+    assert client.get_or_compute(own, lambda: "New", also=[{"scope": {"faq"}}]) == "Yes."
+    with pytest.raises(InvalidInputError, match="also"):
+        client.lookup(own, also=[{"scopes": ["faq"]}])

@@ -76,7 +76,9 @@ class Auditor:
         choice = served.choice
         if (answer := await self.jobs.call(choice, choice.backend.settings.timeout)) is None:
             return "failed", {}
-        fresh = replies.to_store(answer.miss.call, answer.parsed or {}, whole=answer.whole)
+        fresh = replies.to_store(
+            answer.miss.call, answer.parsed or {}, served.request.omitted, whole=answer.whole
+        )
         if answer.failed_check or isinstance(fresh, Reason):
             return "unclear", {}
         if await self.jobs.is_purged_since(served.held.snapshot):

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.reasons import Reason
+from cache_service.files.tables import Row, json_records, read_text
 from cache_service.gateway.protocols import APIS
 from cache_service.gateway.requests.call import Call, Options
 from cache_service.gateway.requests.directives import is_bypass, parse_directives
 from cache_service.gateway.wire import MISSHAPEN, Json, without
 from cache_service.tuning.files.inputs import Request, request_in
-from cache_service.files.tables import Row, json_records, read_text
 
 ReadOptions = Callable[[object, list[str]], tuple[Options, list[str]]]
 

@@ -62,7 +62,9 @@ class _Run:
         differs = source is not None and await answers_differ(
             self.bench, self.service, self.requests[-1], self.requests[source]
         )
-        self.outcomes.append(Outcome(reason.value, result.language, source, confidence, [], differs))
+        self.outcomes.append(
+            Outcome(reason.value, result.language, source, confidence, [], differs)
+        )
 
     def _read(self, logged: Logged) -> CacheRequest | Reason:
         (tenant,) = self.settings.tenants
@@ -99,7 +101,9 @@ async def _replay(
     now = log[0].request.time or 0.0
     async with bench.service(mode=mode, bounded=True, clock=lambda: now) as service:
         own = service.settings.tenants[bench.tenant].model_copy(update=changes)
-        run = _Run(bench, service, service.settings.model_copy(update={"tenants": {bench.tenant: own}}))
+        run = _Run(
+            bench, service, service.settings.model_copy(update={"tenants": {bench.tenant: own}})
+        )
         for logged in progress(log, f"Replaying ({', '.join(changes) or mode})"):
             now = logged.request.time or now
             await run.add(logged)
@@ -109,7 +113,10 @@ async def _replay(
 async def replay_calls(bench: Bench, log: Sequence[Logged], cost: float | None) -> Figures:
     """The figures of `summarise`, with what each setting that is off would add."""
     run, exact = await _replay(bench, log, "semantic", {}), await _replay(bench, log, "exact", {})
-    baselines = {"exact_only": exact.outcomes, "cosine_only": await replay_by_cosine(bench, run.requests)}
+    baselines = {
+        "exact_only": exact.outcomes,
+        "cosine_only": await replay_by_cosine(bench, run.requests),
+    }
     figures = summarise(run.requests, run.outcomes, baselines, cost)
     added: dict[str, Figures] = {}
     if log[0].call is None:

@@ -63,7 +63,9 @@ async def replay(bench: Bench, log: Sequence[Request], mode: Mode = "semantic") 
             ]
             confidence = result.match.confidence if result.match else None
             source = places[result.entry_id] if result.hit else None
-            differs = source is not None and await answers_differ(bench, service, request, log[source])
+            differs = source is not None and await answers_differ(
+                bench, service, request, log[source]
+            )
             outcomes.append(
                 Outcome(result.reason.value, result.language, source, confidence, judged, differs)
             )
@@ -93,7 +95,9 @@ async def replay_by_cosine(bench: Bench, log: Sequence[Request]) -> list[Outcome
                 else:
                     stored[key.question] = place
                     await index.apply([Point(key.question, key.partition, vector)], None)
-            differs = source is not None and await answers_differ(bench, service, request, log[source])
+            differs = source is not None and await answers_differ(
+                bench, service, request, log[source]
+            )
             outcomes.append(Outcome("cosine", key.audience.language, source, None, [], differs))
     bench.memo.put(run_key, outcomes)
     return outcomes
