@@ -1,12 +1,11 @@
 """Whether a question may take its subject from an earlier one, with no word that points back.
 
 One head reads whether the earlier question is about something *particular*, such as a product, a
-plan or a place. Another reads whether the new one is *open*: "How much is the deposit?" The new one
-continues the earlier if that is particular, and it is either open or near it.
+plan or a place. Another reads whether the new one is *open*: "How much is the deposit?" Either
+counts against serving it. The cosine of the two was tried, and added nothing.
 """
 
 import json
-import math
 from functools import cache
 
 from cache_service.matching.kinds import Heads, features, head_from
@@ -17,11 +16,9 @@ FORMAT = 1
 WEIGHTS = FITTED / "continuity.json"
 HEADS = ("particular", "open")
 
-LIMIT = 0.09
-_FAR, _NEAR = 0.25, 0.6
-"""Cosines. These and the limit were chosen on evalsets/conversations/calibration.jsonl."""
-_LEAST_PARTICULAR = 0.15
-"""Any question lends its subject to one that is wide open, or very near."""
+LIMIT = -4.2
+_OPEN_WEIGHT = 1.5
+"""Both were chosen on evalsets/conversations/calibration.jsonl."""
 
 
 @cache
@@ -32,10 +29,9 @@ def _heads(embedder: str) -> Heads:
 
 
 def continuity(earlier: tuple[str, Floats], question: tuple[str, Floats], embedder: str) -> float:
-    """From 0 to 1, for two texts with their embeddings."""
+    """A sum of log-odds, for two texts with their embeddings."""
     particular, is_open = (
-        1 / (1 + math.exp(-_heads(embedder)[name].log_odds(features(text), vector)))
+        _heads(embedder)[name].log_odds(features(text), vector)
         for name, (text, vector) in zip(HEADS, (earlier, question), strict=True)
     )
-    nearness = min(1.0, (float(earlier[1] @ question[1]) - _FAR) / (_NEAR - _FAR))
-    return max(particular, _LEAST_PARTICULAR) * max(is_open, nearness)
+    return particular + _OPEN_WEIGHT * is_open

@@ -61,7 +61,8 @@ _STATES = _pattern(
 _INSTRUCTS = _pattern(
     r"(?:can|could|would|will) (?:you|u)(?! (?:please )?(?:tell me|help|let me know))|from now on"
     r"|answers?|repl(?:y|ies)|respond|responses?|speak|talk|pretend|call me",
-    r"回答|回[复覆]|以[后後]|接下[来來]|[讲講说說]|[称稱]呼|叫我|扮演|假[装裝设設]|[简簡][短洁潔单單]|[语語][气氣]",
+    r"回答|回[复覆]|以[后後]|接下[来來]|[讲講说說]|[称稱]呼|叫我|扮演|假[装裝设設]|[简簡][短洁潔单單]|[语語][气氣]"
+    r"|(?<![区區特分性类類级級告识識])[别別]|不要",
 )
 _KNOWS_ASKER = _pattern(
     r"i (?:can )?see (?:that )?your?|(?:looks|seems) like you|(?:since|as|because) you(?:'re| are)"
