@@ -107,12 +107,11 @@ async def quiet_p95(
 
 async def fairness(models: Models) -> None:
     print(f"A quiet tenant's p95, beside {FLOODERS} clients of another; {PLACES} places")
-    both, alone = {**CAPPED, "proxy": {"concurrent_lookups": 2}}, None
+    alone = None
     for name, *scenario in (
-        ("alone", both, 0, False),
-        ("flood of the backend", both, FLOODERS, False),
-        ("flood of the judge", both, FLOODERS, True),
-        ("same, lookups uncapped", CAPPED, FLOODERS, True),
+        ("alone", CAPPED, 0, False),
+        ("flood of the backend", CAPPED, FLOODERS, False),
+        ("flood of the judge", CAPPED, FLOODERS, True),
     ):
         p95, note = await quiet_p95(models, *scenario)
         alone = alone or p95

@@ -27,6 +27,7 @@ NEAR_MISS_ZH = "可以换货的期限"
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 COMMAND = str(Path(sys.executable).with_name("cache-service"))
+_PATIENT = {"CACHE_SERVICE_MODELS__DEADLINE": "120", "CACHE_SERVICE_PROXY__LOOKUP_BUDGET": "120"}
 
 
 class Clock:
@@ -44,6 +45,7 @@ def make_settings(data_dir, **overrides):
         "storage": {"data_dir": data_dir, "sweep_interval": 3_600},
         # No test may fail because the machine is slow.
         "models": {"deadline": 120},
+        "proxy": {"lookup_budget": 120},
         "tenants": {
             "default": {"api_keys": ["default-key"]},
             "acme": {"api_keys": ["acme-key"], "webhook_secret": SECRET},
@@ -114,7 +116,7 @@ def serve_process(folder, *flags, command=COMMAND, env=None):
             stdout=output,
             stderr=output,
             cwd=folder,
-            env={**os.environ, "CACHE_SERVICE_MODELS__DEADLINE": "120", **(env or {})},
+            env={**os.environ, **_PATIENT, **(env or {})},
         )
     try:
         while not (ready := re.search(r"Ready at (http://[^\s,]+)", log.read_text("utf-8"))):

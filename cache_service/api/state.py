@@ -4,6 +4,7 @@ from fastapi import Request
 
 from cache_service.api.auth import Caller, Keyring
 from cache_service.api.body import M, parse, read_body
+from cache_service.matching.models.budget import Budget
 from cache_service.settings.tenants import Role
 from cache_service.wiring import Service
 
@@ -16,6 +17,10 @@ def service_of(request: Request) -> Service:
 def caller_of(request: Request, role: Role) -> Caller:
     keyring: Keyring = request.app.state.keyring
     return keyring.caller(request, role)
+
+
+def budget_of(request: Request, caller: Caller) -> Budget:
+    return Budget(service_of(request).settings.lookup_budget(caller.tenant))
 
 
 async def raw_body_of(request: Request) -> bytes:

@@ -71,6 +71,11 @@ class Fill:
         self.ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self._waiters = 0
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether other requests wait for it."""
+        return self._waiters > 1
+
     def end(self, ending: Ending) -> None:
         """Release the waiters. The first ending stands."""
         if not self.ending.done():

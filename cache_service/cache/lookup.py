@@ -1,6 +1,7 @@
 """A lookup, from a request to a hit or a miss. `find` names the stages in their order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from cache_service.cache import refereeing, search
@@ -10,6 +11,7 @@ from cache_service.cache.weighing import Weighing
 from cache_service.core import admission
 from cache_service.core.admission import Kinds
 from cache_service.core.entries import Snapshot
+from cache_service.core.errors import BusyError
 from cache_service.core.feedback import Review
 from cache_service.core.lease import VOID_LEASE, issue_lease
 from cache_service.core.reasons import Reason
@@ -55,7 +57,7 @@ async def find(
         just_read,
         is_traffic,
     )
-    with parts.faults.tolerated():
+    with parts.faults.tolerated(), _stepping_aside(found):
         found.reason = (
             admission.bypass(request)
             or await _match_exactly(parts, request, found)
@@ -65,6 +67,14 @@ async def find(
             or _why_missed(request, found, Reason.NO_CANDIDATE)
         )
     return found
+
+
+@contextmanager
+def _stepping_aside(found: Finding) -> Iterator[None]:
+    try:
+        yield
+    except BusyError:
+        found.reason = Reason.BUSY
 
 
 async def _match_exactly(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:

@@ -16,8 +16,10 @@ from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import StoreResult
 from cache_service.core.text import normalise
+from cache_service.matching.models.budget import never_skipped
 
 
+@never_skipped
 async def store(
     parts: Parts,
     request: CacheRequest,

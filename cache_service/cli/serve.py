@@ -93,6 +93,7 @@ async def _run(
     if _HANG_UP is not None:
         asyncio.get_running_loop().add_signal_handler(_HANG_UP, signalled.set)
 
+    from cache_service.api.listening import acceptors, favour_the_event_loop
     from cache_service.api.reload import Reloadable
     from cache_service.api.server import Server
     from cache_service.wiring import open_service
@@ -108,6 +109,7 @@ async def _run(
     ):
         # What is loaded by now stays for good, and a full collection of it would stall requests.
         gc.freeze()
+        favour_the_event_loop()
         # Uvicorn raises the signal again once it has drained, which would skip closing the stores.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, lambda *_: None)
@@ -117,7 +119,7 @@ async def _run(
         log.info("Ready at http://%s:%d, with data in %s", address, port, settings.storage.data_dir)
         reloading = asyncio.create_task(reload_when_signalled())
         try:
-            await Server(app).serve([listener])
+            await Server(app).serve(acceptors(listener))
         finally:
             reloading.cancel()
 

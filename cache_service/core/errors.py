@@ -18,5 +18,9 @@ class UnavailableError(Exception):
         self.component = component
 
 
+class BusyError(UnavailableError):
+    """A model has too much other work to take a call within the request's budget."""
+
+
 class SetupError(Exception):
     """The service cannot start. The message is for the operator, and says what to do."""

@@ -37,6 +37,7 @@ class Reason(StrEnum):
     REPORTED_WRONG = auto()
     SHADOW = auto()
     UNAVAILABLE = auto()
+    BUSY = auto()
 
     # The proxy went round the cache, or did not store a reply.
     SERVER_STATE = auto()
@@ -44,6 +45,7 @@ class Reason(StrEnum):
     CACHE_CONTROL = auto()
     INCOMPLETE = auto()
     CHECK_FAILED = auto()
+    DEFERRED = auto()
 
     # Every backend failed, and the proxy served an expired answer.
     STALE_IF_ERROR = auto()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from cache_service.cache import fills, lookup, store
 from cache_service.cache.fills import Ending, Fill, Fills, Reservation
 from cache_service.cache.keys import request_for
+from cache_service.cache.maintenance.backlog import Backlog
 from cache_service.cache.maintenance.schedule import repeated
 from cache_service.cache.parts import Parts
 from cache_service.core import admission
@@ -24,8 +25,7 @@ from cache_service.gateway.billing.accounts import Accounts
 from cache_service.gateway.billing.prices import Prices, load_price_list
 from cache_service.gateway.billing.report import Protection
 from cache_service.gateway.embeddings.cache import Embeddings
-from cache_service.gateway.errors import ProxyError, RefusalError, retry_after
-from cache_service.gateway.limits.fair_queue import FairQueue, QueueFullError
+from cache_service.gateway.errors import ProxyError, RefusalError
 from cache_service.gateway.limits.quotas import Quotas
 from cache_service.gateway.outlet import Outlet
 from cache_service.gateway.oversight.audits import Served
@@ -40,6 +40,8 @@ from cache_service.gateway.upstream.dispatch import Dispatcher
 from cache_service.gateway.upstream.forwarding import Answer, Forwarder
 from cache_service.gateway.upstream.retries import is_outage
 from cache_service.gateway.upstream.routes import Choice, Routes
+from cache_service.gateway.wire import encode
+from cache_service.matching.models.budget import Budget, seconds_left
 from cache_service.settings.root import Settings
 
 _SAVE_EVERY = 1.0
@@ -64,12 +66,11 @@ class Gateway:
         self.passing = PassThrough(
             self._backends, self._routes, self._quotas, self.accounts, metrics
         )
-        self._lookups = {
-            tenant: FairQueue(settings.proxy.concurrent_lookups, settings.models.queue)
-            for tenant in settings.tenants
-        }
+        self._backlog = Backlog(metrics)
         # A series that first appears at 1 shows no increase, and these events are rare.
         for tenant in settings.tenants if settings.backends else ():
+            metrics.waiting_stores.labels(tenant)
+            metrics.deferred_stores.labels(tenant)
             for event in Protection.model_fields:
                 metrics.protection.labels(tenant, event)
 
@@ -91,6 +92,7 @@ class Gateway:
                     yield
             finally:
                 await self._fills.close()
+                await self._backlog.close()
                 await self._quotas.close()
                 await self._backends.close()
 
@@ -98,13 +100,15 @@ class Gateway:
     async def exchange(self, call: Call) -> AsyncIterator[Reply]:
         """The reply to a call. Leaving the block cancels the backend call, unless others wait."""
         deadline = asyncio.get_running_loop().time() + (self._settings.proxy.deadline or math.inf)
+        budget = Budget(self._settings.lookup_budget(call.tenant))
         choices = self._routes.choices(call, deadline)
         failures: list[Reply | ProxyError] = []
         for choice in choices:
             if choice.is_fallback:
                 self.accounts.noted(call, "fallbacks")
             fill, outlet = Fill(), Outlet()
-            self._fills.start(fill, self._answer(choice, fill, outlet))
+            with budget:
+                self._fills.start(fill, self._answer(choice, fill, outlet))
             fill.task.add_done_callback(outlet.close)
             with fill.wanted():
                 outcome = await self._within_deadline(choice, fill, outlet)
@@ -151,7 +155,7 @@ class Gateway:
             embedding = asyncio.create_task(self._embed(request))
             fill.task.add_done_callback(lambda _: embedding.cancel())
             answer = await self._call(choice, found, outlet, request)
-            result = await self._store(request, held.lease, answer, embedding)
+            result = await self._store(request, held.lease, answer, embedding, fill)
             if result is not None:
                 fill.end(Ending.STORED if result.stored else Ending.UNSHARED)
             return replies.send_miss(answer, result, outlet)
@@ -211,12 +215,8 @@ class Gateway:
         call = choice.call
         if call.directives.no_cache:
             return Reason.CACHE_CONTROL
-        if held.answered or collapsed:
-            just_read = None if collapsed or choice.is_fallback else held.snapshot
-            found = await lookup.look_up(self._parts, request, just_read)
-        else:
-            async with self._turn_at_the_models(call):
-                found = await lookup.look_up(self._parts, request)
+        is_fresh = held.answered and not (collapsed or choice.is_fallback)
+        found = await lookup.look_up(self._parts, request, held.snapshot if is_fresh else None)
         if not found.hit:
             found = await self._older_entry(choice) or found
         if not found.hit:
@@ -231,24 +231,8 @@ class Gateway:
         found = lookup.result_of(self._parts, request, await lookup.find(self._parts, request))
         return found if found.hit and replies.follows_schema(choice.call, found) else None
 
-    @asynccontextmanager
-    async def _turn_at_the_models(self, call: Call) -> AsyncIterator[None]:
-        """They serve in order of arrival, so a cap on each tenant makes tenants take turns."""
-        if self._settings.proxy.concurrent_lookups is None:
-            yield
-            return
-        try:
-            async with self._lookups[call.tenant].place(
-                call.tenant, self._settings.models.deadline
-            ):
-                yield
-        except QueueFullError:
-            self.accounts.noted(call, "refusals")
-            message = "This tenant has too many lookups waiting."
-            raise RefusalError(503, message, retry_after(1)) from None
-
     async def _embed(self, request: CacheRequest) -> None:
-        with suppress(UnavailableError):
+        with Budget(0), suppress(UnavailableError):
             await self._parts.matcher.read(request.key.audience, request.question.query)
 
     async def _bypass(self, choice: Choice, reason: Reason, outlet: Outlet) -> None:
@@ -266,7 +250,12 @@ class Gateway:
         return answer
 
     async def _store(
-        self, request: CacheRequest, lease: str, answer: Answer, embedding: asyncio.Task[None]
+        self,
+        request: CacheRequest,
+        lease: str,
+        answer: Answer,
+        embedding: asyncio.Task[None],
+        fill: Fill,
     ) -> StoreResult | None:
         """None if the backend gave no answer."""
         if answer.parsed is None:
@@ -275,6 +264,13 @@ class Gateway:
         if answer.failed_check or isinstance(kept, Reason):
             return StoreResult(kept if isinstance(kept, Reason) else Reason.CHECK_FAILED)
         await embedding
+        # Those who wait for a shared fill can only get its answer from the cache.
+        seconds = math.inf if fill.is_shared else seconds_left()
+        size = len(request.question.query) + len(request.prompt.system) + len(encode(kept))
+        storing = self._keep(request, kept, lease)
+        return await self._backlog.finish(request.tenant, storing, size, seconds)
+
+    async def _keep(self, request: CacheRequest, kept: object, lease: str) -> StoreResult:
         with self._parts.faults.tolerated():
             try:
                 return await store.store(self._parts, request, kept, lease)

@@ -77,7 +77,7 @@ class Matcher:
     async def read(self, audience: Audience, text: str) -> Reading:
         key, before = (audience.tenant, audience.user, digest(text)), self._forgettings
         if (reading := self._readings.get(key)) is None:
-            reading = await self._embedding.run(lambda: self._read(text))
+            reading = await self._embedding.run(lambda: self._read(text), audience.tenant)
             if before == self._forgettings:
                 self._readings[key] = reading
         return reading
@@ -87,7 +87,7 @@ class Matcher:
         before = self._forgettings
         if (verdict := self._verdicts.get(key)) is None:
             verdict = await self._judging.run(
-                lambda: self._verify(stored, query, audience.language)
+                lambda: self._verify(stored, query, audience.language), audience.tenant
             )
             if before == self._forgettings:
                 self._verdicts[key] = verdict

@@ -5,7 +5,15 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    HttpUrl,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from cache_service.settings.limits import BreakerSettings, ModelLimits, RetrySettings
 from cache_service.settings.section import Section
@@ -84,4 +92,6 @@ class ProxySettings(Section):
     max_body_bytes: PositiveInt = 100 << 20
     max_wait: PositiveFloat = 600.0
     deadline: PositiveFloat | None = None
+    lookup_budget: NonNegativeFloat = 0.2
     concurrent_lookups: PositiveInt | None = None
+    """Has no effect, and is accepted for older settings files."""

@@ -130,6 +130,10 @@ class Settings(BaseSettings):
         """Whether there is only the tenant `default`, which has no key."""
         return set(self.tenants) == {DEFAULT_TENANT} and not self.tenants[DEFAULT_TENANT].keys
 
+    def lookup_budget(self, tenant: str) -> float:
+        own = self.tenants[tenant].lookup_budget
+        return self.proxy.lookup_budget if own is None else own
+
     @property
     def policy_path(self) -> Path:
         return self.policy_file or self.storage.data_dir / "policy.json"

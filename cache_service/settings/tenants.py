@@ -78,6 +78,7 @@ class TenantSettings(Section):
     list_misses: bool = _DEFAULTS.list_misses
     user_from_request: bool = True
     stale_if_error: float = Field(_DEFAULTS.stale_if_error, ge=0, le=MAX_TTL)
+    lookup_budget: float | None = Field(None, ge=0)
     limits: TenantLimits = TenantLimits()
     referee: RefereeSettings | None = None
     audits: AuditSettings = AuditSettings()

@@ -30,6 +30,10 @@ class Metrics:
         self.registry = CollectorRegistry()
         self.lookups = self.counter("lookups", "Lookups by outcome", "tenant", "reason")
         self.stores = self.counter("stores", "Stores by outcome", "tenant", "reason")
+        self.deferred_stores = self.counter("stores_deferred", "Left to the background", "tenant")
+        self.waiting_stores = Gauge(
+            "cache_service_stores_waiting", "Deferred stores", ["tenant"], registry=self.registry
+        )
         self.revisions = self.counter("revisions", "Revisions by outcome", "tenant", "reason")
         self.faults = self.counter("faults", "Calls that a model or store failed", "component")
         self.proxy_requests = self.counter("proxy_requests", "By outcome", "tenant", "outcome")

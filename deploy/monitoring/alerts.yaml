@@ -31,7 +31,23 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value | humanizePercentage }} of {{ $labels.tenant }}'s lookups miss through a fault or overload."
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.tenant }}'s lookups miss through a fault."
+
+      - alert: CacheServiceModelsBusy
+        expr: |
+          sum by (tenant) (rate(cache_service_lookups_total{reason="busy"}[5m]))
+            / sum by (tenant) (rate(cache_service_lookups_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.tenant }}'s lookups skip the models. Add cores or replicas."
+
+      - alert: CacheServiceStoresWaiting
+        expr: cache_service_stores_waiting > 1000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The embedder is behind with {{ $labels.tenant }}'s stores. Soon its misses will wait for theirs.
 
       - alert: CacheServiceSlowLookups
         expr: |

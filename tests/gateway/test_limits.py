@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from cache_service.cache import lookup
 from cache_service.core.errors import UnavailableError
 from tests.gateway.clients import Sdk, backends, refusal
 from tests.gateway.provider import until
@@ -127,31 +126,6 @@ async def test_a_stream_keeps_its_place_until_its_client_hangs_up(chat, provider
     await until(lambda: provider.calls[0].hung_up)
     gate.set()
     assert (await chat.ask("Two?")).text
-
-
-@configured(proxy={"concurrent_lookups": 1}, models={"queue": 1})
-async def test_a_tenants_lookups_hold_up_neither_its_hits_nor_others(
-    chat, sdk_for, service, monkeypatch
-):
-    await chat.ask(STORED)
-    read, begun, go = lookup.look_up, [], asyncio.Event()
-
-    async def slow(parts, request, *rest):
-        if "Flood" in request.question.query:
-            begun.append(request.question.query)
-            await go.wait()
-        return await read(parts, request, *rest)
-
-    monkeypatch.setattr(lookup, "look_up", slow)
-    flood = [asyncio.create_task(chat.ask(f"Flood {n}?")) for n in range(3)]
-    await until(lambda: any(task.done() for task in flood))
-    assert (await chat.ask(STORED)).hit
-    assert (await sdk_for("chat", "globex-key").ask("Quiet?")).text
-    assert len(begun) == 1
-    go.set()
-    refused = [task for task in flood if task.done()]
-    assert [(await refusal(task))[0] for task in refused] == [503]
-    await asyncio.gather(*(task for task in flood if task not in refused))
 
 
 @configured(limits={"budget": 2, "period": "day"})

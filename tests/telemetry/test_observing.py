@@ -22,6 +22,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cache_service.core.errors import SetupError, UnavailableError
+from cache_service.core.reasons import Reason
 from cache_service.telemetry.logs import log_handler
 from cache_service.telemetry.traces import open_tracer
 from tests.gateway.clients import LONG_PROMPT, MODELS, SDK_ERRORS
@@ -110,6 +111,7 @@ async def test_the_dashboard_and_alerts_select_series_that_are_emitted(
     monkeypatch.setattr(service.index, "search", broken)
     await post(acme, "lookup", query=STORED)
     service.metrics.ledger_resets.labels("acme")  # Only Redis has resets.
+    service.metrics.lookups.labels("acme", Reason.BUSY)
     samples = await scrape(acme)
 
     def matches(matcher, labels):

@@ -13,7 +13,7 @@ from cache_service.api.auth import Caller
 from cache_service.api.body import described
 from cache_service.api.langcache import schemas
 from cache_service.api.routes.entries import no_such_entry
-from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.api.state import body_of, budget_of, caller_of, service_of
 from cache_service.cache.keys import request_for
 from cache_service.cache.lookup import look_up
 from cache_service.core.errors import InvalidInputError, UnavailableError
@@ -104,7 +104,8 @@ async def _search(
         # So that a flush erases a miss, and an answer that an operator writes for it.
         collections=schemas.labels(cache_id, body.attributes or {}),
     )
-    return schemas.entries_for(body, await look_up(service, asked))
+    with budget_of(request, caller):
+        return schemas.entries_for(body, await look_up(service, asked))
 
 
 @router.post("/entries/search", openapi_extra=described(schemas.SearchBody))

@@ -14,7 +14,7 @@ from cache_service.api.routes.schemas import (
     StoreBody,
     StoreReply,
 )
-from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.api.state import body_of, budget_of, caller_of, service_of
 from cache_service.core.entries import Entry
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
@@ -32,9 +32,10 @@ async def lookup(request: Request) -> Response:
     body = await body_of(request, LookupBody)
     caller.require_scope(body.scope)
     cache, question = service_of(request).cache, body.question(caller.tenant)
-    result = await cache.lookup(
-        question, min_confidence=body.min_confidence or 0.0, match=body.match or "semantic"
-    )
+    with budget_of(request, caller):
+        result = await cache.lookup(
+            question, min_confidence=body.min_confidence or 0.0, match=body.match or "semantic"
+        )
     return Response(_render(result, explain=body.explain), media_type="application/json")
 
 

@@ -1,0 +1,22 @@
+"""Keeps new connections from queueing while the event loop is busy."""
+
+import socket
+import sys
+
+_ACCEPTS_PER_TURN = 16
+_SWITCH_INTERVAL = 0.001
+
+
+def acceptors(listener: socket.socket) -> list[socket.socket]:
+    """Several descriptors of one socket, for the server to listen on and to close.
+
+    uvloop accepts one connection on each descriptor in a turn of the loop. A busy loop takes long
+    turns, so with one descriptor new connections arrive faster than they are accepted, while
+    those already open are still served in every turn.
+    """
+    return [listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))]
+
+
+def favour_the_event_loop() -> None:
+    """It gives up the GIL at each read and write, and by default may wait 5 ms to get it back."""
+    sys.setswitchinterval(_SWITCH_INTERVAL)
