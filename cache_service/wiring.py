@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -85,11 +84,11 @@ def load_models(settings: ModelSettings) -> Models:
     with ThreadPoolExecutor() as pool:
         judge = pool.submit(Judge, prepared_judge, threads)
         embedder = pool.submit(Embedder, prepared_embedder, threads)
+        # Loaded at its first use instead, it would hold up the event loop.
+        detector = pool.submit(load_detector)
         load_lexicon()
-        models = Models(embedder.result(), judge.result())
-    # Readiness does not wait for this; a question that needs it first does.
-    threading.Thread(target=load_detector, name="detector").start()
-    return models
+        detector.result()
+        return Models(embedder.result(), judge.result())
 
 
 class _FolderInUseError(SetupError):

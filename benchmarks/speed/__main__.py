@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from benchmarks.speed import lookups, proxy, quality, size
+from benchmarks.speed import jobs, lookups, overload, proxy, quality, size, zipf
 from benchmarks.speed.report import Run
 from cache_service.matching.models.runtime import usable_cores
 
@@ -17,6 +17,12 @@ PARTS = {
     "hits": lookups.hits,
     "first-time": lookups.first_time,
     "proxy": proxy.proxy,
+    "zipf": zipf.on_sqlite,
+    "zipf-redis": zipf.on_redis,
+    "zipf-proxy": zipf.through_the_proxy,
+    "overload": overload.overload,
+    "jobs": jobs.jobs,
+    "large": jobs.large_requests,
     "size": size.size,
     "churn": size.churn,
     "quality": quality.quality,

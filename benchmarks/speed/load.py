@@ -49,10 +49,10 @@ def serial(latencies: Iterable[float]) -> Sample:
     return Sample(latencies, sum(latencies))
 
 
-def post(path: str, body: dict) -> bytes:
+def post(path: str, body: dict, key: str = KEY) -> bytes:
     content = json.dumps(body, ensure_ascii=False).encode()
     head = (
-        f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {KEY}\r\n"
+        f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {key}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
     )
     return head.encode() + content

@@ -3,7 +3,7 @@
 import itertools
 
 from benchmarks.speed import questions, servers
-from benchmarks.speed.load import Sample, drive, post
+from benchmarks.speed.load import KEY, Sample, drive, post
 from benchmarks.speed.lookups import CONNECTIONS, ROUNDS, in_turn
 from benchmarks.speed.report import Run
 
@@ -17,12 +17,12 @@ _EACH = 15
 """Requests on each connection in a round."""
 
 
-def chat(text: str, **more: object) -> bytes:
+def chat(text: str, key: str = KEY, **more: object) -> bytes:
     turns = [
         {"role": "system", "content": "You are the support assistant of a shop. Be brief."},
         {"role": "user", "content": text},
     ]
-    return post("/v1/chat/completions", {"model": servers.MODEL, "messages": turns, **more})
+    return post("/v1/chat/completions", {"model": servers.MODEL, "messages": turns, **more}, key)
 
 
 async def proxy(run: Run) -> None:

@@ -55,10 +55,11 @@ def _listening(command: list, folder: Path, env: dict[str, str]) -> Iterator[Ser
 
 
 def service(folder: Path, settings: str = ""):
-    """`settings` go on from the table of the one tenant, `bench`. The rest are the defaults."""
+    """`settings` go on from the table of the one tenant, `bench`, which never skips the models."""
     folder.mkdir(parents=True, exist_ok=True)
     config = folder / "cache.toml"
-    config.write_text(f'[tenants.bench]\napi_keys = ["{KEY}"]\n{settings}')
+    own = f'[tenants.bench]\napi_keys = ["{KEY}"]\nlookup_budget = 60'
+    config.write_text(f"{own}\n{settings}")
     return _listening([COMMAND, "serve", "--config", config, "--data-dir", folder], folder, {})
 
 

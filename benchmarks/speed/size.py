@@ -43,7 +43,7 @@ def _units(vectors: np.ndarray) -> np.ndarray:
     return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype("<f4")
 
 
-async def _fill(folder: Path, count: int, partitions: int) -> None:
+async def fill(folder: Path, count: int, partitions: int) -> None:
     """Random vectors are near no question, so no time in the judge hides the index's."""
     embedder = prepare_models(ModelSettings())[0].manifest
     ledger, chance = SqliteLedger(folder / "ledger.sqlite3"), np.random.default_rng(0)
@@ -83,7 +83,7 @@ async def size(run: Run) -> None:
         counts = (run.entries // 10, run.entries)
         folders = [run.scratch / f"size-{count}-{partitions}" for count in counts]
         for folder, count in zip(folders, counts, strict=True):
-            await _fill(folder, count, partitions)
+            await fill(folder, count, partitions)
         with ExitStack() as stack:
             both = [stack.enter_context(servers.service(folder, _NO_SWEEP)) for folder in folders]
             await _lookups(run, [server.url for server in both], counts, partitions)
@@ -93,7 +93,7 @@ async def size(run: Run) -> None:
                 await _revise(run, both[1].url)
         if partitions == 1:
             await _sweep(run, folders[1])
-    _recall(run)
+    await _recall(run)
 
 
 async def _lookups(run: Run, urls: list[str], counts: tuple[int, int], partitions: int) -> None:
@@ -169,7 +169,7 @@ async def _sweep(run: Run, folder: Path) -> None:
     run.target(name, [max(during.latencies) * 1e3], "under", _STALL_MS)
 
 
-def _recall(run: Run) -> None:
+async def _recall(run: Run) -> None:
     """Real questions among vectors of the same mean and covariance, which do crowd them."""
     embed = load_models(ModelSettings()).embedder.embed
     pairs = [pair for pair in questions.pairs() if pair.same][:500]
@@ -184,7 +184,7 @@ def _recall(run: Run) -> None:
     own, others = [], []
     for pair in pairs:
         asked = embed(pair.b)
-        found = partition.nearest(asked.tobytes(), 8, MIN_SIMILARITY)
+        found = await partition.nearest(asked.tobytes(), 8, MIN_SIMILARITY)
         for row in np.argpartition(-(vectors @ asked), 8)[:8]:
             (own if row == stored.index(pair.a) else others).append(str(row) in found)
     run.note(

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from cache_service.api.problems import invalid
+from cache_service.cache.apart import apart
 from cache_service.core.limits import MAX_DEPTH
 
 M = TypeVar("M", bound=BaseModel)
@@ -14,14 +15,15 @@ M = TypeVar("M", bound=BaseModel)
 
 async def read_body(request: Request, limit: int) -> bytes:
     """The raw body. One that is too large is refused before the rest of it is read."""
-    size, body = int(request.headers.get("content-length", 0)), bytearray()
-    while size <= limit and len(body) <= limit:
+    declared, size, chunks = int(request.headers.get("content-length", 0)), 0, []
+    while max(declared, size) <= limit:
         message = await request.receive()
         if message["type"] == "http.disconnect":
             raise HTTPException(400, "The connection closed before the body was complete.")
-        body += message.get("body", b"")
-        if not message.get("more_body") and len(body) <= limit:
-            return bytes(body)
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if not message.get("more_body") and size <= limit:
+            return await apart(size, b"".join, chunks)
     raise HTTPException(413, f"The body is larger than the limit of {limit} bytes.")
 
 

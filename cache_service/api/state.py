@@ -4,6 +4,7 @@ from fastapi import Request
 
 from cache_service.api.auth import Caller, Keyring
 from cache_service.api.body import M, parse, read_body
+from cache_service.cache.apart import apart
 from cache_service.matching.models.budget import Budget
 from cache_service.settings.tenants import Role
 from cache_service.wiring import Service
@@ -28,4 +29,5 @@ async def raw_body_of(request: Request) -> bytes:
 
 
 async def body_of(request: Request, model: type[M]) -> M:
-    return parse(model, await raw_body_of(request))
+    body = await raw_body_of(request)
+    return await apart(len(body), parse, model, body)

@@ -3,8 +3,10 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from typing import Unpack
 
-from cache_service.cache.keys import request_for
+from cache_service.cache.apart import apart
+from cache_service.cache.keys import Options, request_for
 from cache_service.cache.lookup import look_up
 from cache_service.cache.parts import Parts
 from cache_service.cache.store import delete, store
@@ -20,11 +22,13 @@ from cache_service.core.documents import (
     announce,
     touch,
 )
+from cache_service.core.errors import InvalidInputError
 from cache_service.core.feedback import Feedback
+from cache_service.core.large import size_of
 from cache_service.core.purge import Purge
 from cache_service.core.question import DEFAULT_TENANT, Question
 from cache_service.core.reasons import Reason
-from cache_service.core.request import MatchMode
+from cache_service.core.request import CacheRequest, MatchMode
 from cache_service.core.results import LookupResult, RevisionResult, StoreResult
 
 
@@ -45,7 +49,7 @@ class Cache:
         self, question: Question, *, min_confidence: float = 0.0, match: MatchMode = "semantic"
     ) -> LookupResult:
         """Find an answer that is allowed, current, and an answer to this question."""
-        request = request_for(self._parts, question, min_confidence=min_confidence, match=match)
+        request = await self._request(question, min_confidence=min_confidence, match=match)
         return await look_up(self._parts, request)
 
     async def store(
@@ -59,8 +63,12 @@ class Cache:
         wordings: Collection[str] = (),
     ) -> StoreResult:
         """Keep an answer (any JSON value). `question.documents` are the documents that it cites."""
-        request = request_for(self._parts, question, ttl=ttl, collections=collections)
+        request = await self._request(question, ttl=ttl, collections=collections)
         return await store(self._parts, request, answer, lease, wordings)
+
+    async def _request(self, question: Question, **options: Unpack[Options]) -> CacheRequest:
+        size = len(question.query) + size_of(question.context)
+        return await apart(size, request_for, self._parts, question, **options)
 
     async def revise(self, revision: Revision, *, tenant: str = DEFAULT_TENANT) -> RevisionResult:
         """Announce a document's version or deletion. On return, no older answer can be served."""
@@ -100,7 +108,7 @@ class Cache:
         event_id: str | None,
         decide: Callable[[States, int], Change],
     ) -> RevisionResult:
-        self._parts.rules(tenant)
+        most = self._parts.rules(tenant).max_documents
         async with self._revising[tenant]:
             while True:
                 snapshot = await self._ledger.read(tenant, documents=names)
@@ -115,10 +123,25 @@ class Cache:
                     break
                 change = decide(snapshot.states, snapshot.clock + 1)
                 now = self._clock()
+                new = change.states.keys() - snapshot.states.keys() - {EVERY_DOCUMENT}
+                if new and snapshot.documents + len(new) > most:
+                    await self._invalidate_all(tenant)
+                    raise InvalidInputError(
+                        "data.id",
+                        f"would pass the tenant's max_documents of {most}; raise it. No version "
+                        "was recorded, so every answer that cites a document was invalidated",
+                    )
                 if await self._ledger.revise(tenant, change.states, snapshot, event_id, now):
                     break
         self._parts.metrics.revisions.labels(tenant, change.reason).inc()
         return RevisionResult(change.reason)
+
+    async def _invalidate_all(self, tenant: str) -> None:
+        while True:
+            seen = await self._ledger.read(tenant, documents=[EVERY_DOCUMENT])
+            change = touch([EVERY_DOCUMENT], seen.states, clock=seen.clock + 1)
+            if await self._ledger.revise(tenant, change.states, seen, None, self._clock()):
+                return
 
     async def delete(self, entry_id: str, *, tenant: str = DEFAULT_TENANT) -> bool:
         """Remove one entry. False if the tenant has none by that id."""
@@ -128,9 +151,11 @@ class Cache:
     async def purge(self, purge: Purge, *, tenant: str = DEFAULT_TENANT) -> int:
         """Erase the entries that match every filter, and return how many there were."""
         self._parts.rules(tenant)
-        purged = await self._ledger.purge(tenant, purge, self._clock())
-        if purge.user is not None:
-            self._parts.matcher.forget(tenant, purge.user)
+        try:
+            purged = await self._ledger.purge(tenant, purge, self._clock())
+        finally:
+            if purge.user is not None:
+                self._parts.matcher.forget(tenant, purge.user)
         await self._parts.update_index()
         return purged
 

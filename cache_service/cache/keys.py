@@ -7,6 +7,7 @@ from cache_service.cache.parts import Parts
 from cache_service.core.entries import Entry
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
+from cache_service.core.large import is_apart
 from cache_service.core.prompt import Prompt, prompt_in
 from cache_service.core.question import Key, Question, digest, key_of
 from cache_service.core.request import CacheRequest, MatchMode
@@ -52,6 +53,8 @@ def request_beside(parts: Parts, entry: Entry, query: str) -> CacheRequest:
 
 def key_for(parts: Parts, question: Question, *, proxied: bool = False) -> Key:
     """The key with its language settled. Detection is slow, so keys are remembered."""
+    if is_apart.get():
+        return key_of(question, _language(parts, question), proxied=proxied)
     fields = question.query, [*question.scope], question.language, question.context, proxied
     name = question.tenant, question.user, digest(*fields)
     if (key := parts.matcher.keys.get(name)) is None:

@@ -5,11 +5,13 @@ import uuid
 from collections.abc import Collection
 from dataclasses import replace
 
+from cache_service.cache.apart import apart
 from cache_service.cache.parts import Parts
 from cache_service.core import admission, limits
 from cache_service.core.documents import EVERY_DOCUMENT, cite
 from cache_service.core.entries import Entry, Snapshot
 from cache_service.core.errors import InvalidInputError
+from cache_service.core.large import pieces, size_of
 from cache_service.core.lease import redeem_lease
 from cache_service.core.question import wording_key
 from cache_service.core.reasons import Reason
@@ -17,6 +19,8 @@ from cache_service.core.request import CacheRequest
 from cache_service.core.results import StoreResult
 from cache_service.core.text import normalise
 from cache_service.matching.models.budget import never_skipped
+
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 @never_skipped
@@ -27,13 +31,12 @@ async def store(
     lease: str | None,
     wordings: Collection[str] = (),
 ) -> StoreResult:
-    limits.check_json("answer", answer)
+    body = await apart(size_of(answer), _encoded, answer)
     limits.check_wordings(wordings)
     if lease is None and None in (request.question.documents or {}).values():
         raise InvalidInputError(
             "documents", "has a null version; cite the version, or pass the lookup's lease"
         )
-    body = json.dumps(answer, ensure_ascii=False, separators=(",", ":")).encode()
     refusal = await never_stored(parts, request, body)
     entry = refusal or await _write(parts, request, body, lease)
     result = (
@@ -45,6 +48,12 @@ async def store(
     return result
 
 
+def _encoded(answer: object) -> bytes:
+    limits.check_json("answer", answer)
+    return "".join(pieces(answer, _COMPACT)).encode()
+
+
+@never_skipped
 async def add_wordings(parts: Parts, entry: Entry, wordings: Collection[str]) -> None:
     """They cite what the entry cites and expire with it, but hold no answer of their own."""
     audience = entry.key.audience
@@ -85,7 +94,8 @@ async def _write(
     parts: Parts, request: CacheRequest, answer: bytes, lease: str | None
 ) -> Entry | Reason:
     reading = await parts.matcher.read(request.key.audience, request.question.query)
-    await parts.hits.save()
+    with parts.faults.tolerated():
+        await parts.hits.save()
     while True:
         snapshot, now = await read_cited(parts, request), parts.clock()
         entry = Entry(

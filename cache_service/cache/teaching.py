@@ -8,7 +8,7 @@ from cache_service.cache.parts import Parts
 from cache_service.core import admission
 from cache_service.core.answers import said_in
 from cache_service.core.entries import Entry
-from cache_service.core.feedback import Feedback, marks_against
+from cache_service.core.feedback import MAX_FEEDBACK_BYTES, Feedback, marks_against
 from cache_service.core.question import wording_key
 from cache_service.core.reasons import Reason
 from cache_service.core.text import normalise
@@ -26,7 +26,17 @@ async def give_verdict(
         return
     if final and verdict.correct:
         await parts.ledger.drop_feedback(_within_reach(verdict))
-    await parts.ledger.add_feedback(verdict)
+    tenant = verdict.audience.tenant
+    max_bytes = min(parts.rules(tenant).max_bytes, MAX_FEEDBACK_BYTES)
+    while True:
+        seen = await parts.ledger.read(tenant)
+        # After a purge has taken the entry, the verdict would bring a user's text back.
+        if entry and await parts.ledger.get(tenant, entry.id) is None:
+            return
+        if await parts.ledger.add_feedback(verdict, seen, max_bytes):
+            break
+        if entry is None:
+            return
     if entry is not None:
         await (_teach if verdict.correct else _unteach)(parts, entry, verdict.query)
 

@@ -54,3 +54,5 @@ class Snapshot:
     """Newest first."""
     reported: frozenset[str] = frozenset()
     """Those of the pairs asked about that feedback has marked wrong."""
+    documents: int = 0
+    """How many documents the tenant has states for."""

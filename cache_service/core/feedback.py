@@ -13,6 +13,9 @@ MAX_REVIEWS = 10_000
 MAX_OBJECTIONS = 32
 """The newest reports on one stored question that also stop their rewordings."""
 
+MAX_FEEDBACK_BYTES = 16 << 20
+"""Of verdicts for each tenant, or its `max_bytes` if that is less."""
+
 REVIEW_LIFETIME = 30 * 86_400
 
 
@@ -43,6 +46,12 @@ class Feedback:
     @property
     def mark(self) -> str:
         return marks_against(self.audience, self.stored_query, self.query)[self.local]
+
+    @property
+    def size(self) -> int:
+        """The bytes that count towards the limit, with an allowance for its hashes and indexes."""
+        audience = (*self.audience.scope, self.audience.user or "")
+        return 500 + sum(len(text.encode()) for text in (*audience, self.stored_query, self.query))
 
     def covers(self, audience: Audience) -> bool:
         return not self.local or audience.scope == self.audience.scope

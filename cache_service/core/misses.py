@@ -16,7 +16,7 @@ MISS_LIFETIME = 7 * 86_400
 """From the last time that it missed."""
 
 _MAX_QUERY_CHARS, _MAX_DOCUMENTS, _MAX_CHARS = 2_000, 50, 16_000
-_UNLISTED = (Reason.PERSONAL, Reason.TOOLS, Reason.UNAVAILABLE)
+_UNLISTED = (Reason.PERSONAL, Reason.TOOLS, Reason.UNAVAILABLE, Reason.BUSY)
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ class TenantRules:
     max_entries: int = 100_000
     max_bytes: int = 1 << 30
     list_misses: bool = True
+    max_documents: int = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)

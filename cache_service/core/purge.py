@@ -49,6 +49,11 @@ class Purge:
         return frozenset(_tag(name, value) for name, value in filters.items() if value is not None)
 
 
+def citing(document: str) -> frozenset[str]:
+    """The tags of a purge of that document's answers."""
+    return frozenset([_tag("document", document)])
+
+
 def tags_of(audience: Audience, citations: Iterable[Citation] = ()) -> frozenset[str]:
     tags = {_tag("scope", audience.scope), _tag("language", audience.language)}
     if audience.user is not None:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 
-from cache_service.core import limits
+from cache_service.core import large, limits
 from cache_service.core.text import normalise
 
 DEFAULT_TENANT = "default"
@@ -14,7 +14,12 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 def digest(*parts: object) -> str:
     """A stable 128-bit hash of JSON values. Key order is ignored; field boundaries are not."""
-    return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
+    if not large.is_apart.get():
+        return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
+    hashed = hashlib.sha256()
+    for piece in large.pieces(parts, _CANONICAL):
+        hashed.update(piece.encode())
+    return hashed.hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from cache_service.cache import fills, lookup, store
+from cache_service.cache.apart import apart
 from cache_service.cache.fills import Ending, Fill, Fills, Reservation
 from cache_service.cache.keys import request_for
 from cache_service.cache.maintenance.backlog import Backlog
@@ -57,6 +58,7 @@ class Gateway:
         self._routes = Routes(settings.routes, self._backends)
         self._fills = Fills(parts, settings.proxy.max_wait)
         self._quotas = Quotas(settings, parts.ledger, parts.faults, self.accounts, clock)
+        self.spend = self._quotas.spend
         self._forwarder = Forwarder(self._backends, PromptCache(), self.accounts, metrics, clock)
         self._dispatcher = Dispatcher(self._forwarder, self._quotas, self.accounts, clock)
         self.oversight = Oversight(settings, parts, self._dispatcher)
@@ -125,7 +127,7 @@ class Gateway:
         yield outcome
 
     async def _answer(self, choice: Choice, fill: Fill, outlet: Outlet) -> None:
-        request = self.parse(choice)
+        request = await apart(len(choice.call.raw), self.parse, choice)
         if isinstance(request, Reason):
             return await self._bypass(choice, request, outlet)
         held = await self._reserve(choice, request)

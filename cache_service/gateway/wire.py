@@ -4,18 +4,21 @@ import json
 import re
 from typing import Any
 
+from cache_service.core.large import is_apart, pieces
+
 Json = dict[str, Any]
 
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 """What reading JSON of an unexpected shape raises. Such JSON is passed on, and never cached."""
 
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _FRAME_END = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
 def encode(value: object) -> bytes:
     """Keys keep their order. A lone surrogate goes out as the escape that it came in as."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace")
+    texts = pieces(value, _COMPACT) if is_apart.get() else [_COMPACT.encode(value)]
+    return b"".join([text.encode(errors="backslashreplace") for text in texts])
 
 
 def without(value: Json, *names: str) -> Json:

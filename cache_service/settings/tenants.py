@@ -76,6 +76,7 @@ class TenantSettings(Section):
     max_entries: PositiveInt = _DEFAULTS.max_entries
     max_bytes: PositiveInt = _DEFAULTS.max_bytes
     list_misses: bool = _DEFAULTS.list_misses
+    max_documents: PositiveInt = _DEFAULTS.max_documents
     user_from_request: bool = True
     stale_if_error: float = Field(_DEFAULTS.stale_if_error, ge=0, le=MAX_TTL)
     lookup_budget: float | None = Field(None, ge=0)

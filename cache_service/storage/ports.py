@@ -6,7 +6,7 @@ from typing import Protocol
 
 from cache_service.core.documents import Citation, States
 from cache_service.core.entries import Entry, Snapshot
-from cache_service.core.feedback import Feedback, Review
+from cache_service.core.feedback import MAX_FEEDBACK_BYTES, Feedback, Review
 from cache_service.core.misses import Miss
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge
@@ -19,6 +19,9 @@ EVENT_LIFETIME = 30 * 86_400
 MAX_LOST = 10_000
 LOST_LIFETIME = 7 * 86_400
 """How many lost questions a tenant keeps, the most hit first, and for how long."""
+
+PUT_BATCHES = 5
+"""How many batches a store evicts. What a lowered limit leaves is evicted in the background."""
 
 NO_TENANT = ""
 """Owns what belongs to the service as a whole. No tenant can have this name."""
@@ -80,7 +83,7 @@ class EntryStore(Protocol):
     async def put(
         self, entry: Entry, seen: Snapshot, rules: TenantRules, *, waiting: bool = False
     ) -> bool:
-        """Write an entry and evict down to the tenant's limits, least recently used first.
+        """Write an entry, and `trim` up to PUT_BATCHES batches.
 
         Returns False, writing nothing, if a purge or a new epoch came after `seen`. A revision
         needs no such check: an entry that records an outdated generation is never served.
@@ -89,6 +92,11 @@ class EntryStore(Protocol):
 
     async def wordings(self, tenant: str, question: str) -> Sequence[Entry]:
         """The entries that are further wordings of that question."""
+    async def trim(self, tenant: str, rules: TenantRules, now: float, keep: str = "") -> int:
+        """Evict a batch towards the tenant's limits: expired entries, then the least recently used.
+
+        Returns how many, which is 0 once it is within them. It spares the entry of the id `keep`.
+        """
 
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
         """Mark as used the entries that these hits, counted by entry id, went to."""
@@ -98,7 +106,8 @@ class EntryStore(Protocol):
     async def purge(self, tenant: str, purge: Purge, now: float) -> int:
         """Erase the entries, reviews and lost questions covered, and a named user's feedback.
 
-        It ticks the clock.
+        Its first write ticks the clock and ends the serving of those entries. The rest is done in
+        batches, which `sweep` takes up if they are cut short.
         """
 
     async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
@@ -143,8 +152,14 @@ class DocumentStore(Protocol):
 class FeedbackStore(Protocol):
     """Callers' verdicts on matches."""
 
-    async def add_feedback(self, feedback: Feedback) -> None:
-        """Keep one row for each mark and audience. Once wrong, a pair stays wrong."""
+    async def add_feedback(
+        self, feedback: Feedback, seen: Snapshot | None = None, max_bytes: int = MAX_FEEDBACK_BYTES
+    ) -> bool:
+        """Keep one row for each mark and audience. Once wrong, a pair stays wrong.
+
+        False, writing nothing, if a purge came after `seen`. Past `max_bytes` the tenant's oldest
+        verdicts of "right" are dropped, and only then those of "wrong".
+        """
 
     async def drop_feedback(self, items: Collection[Feedback]) -> None:
         """Erase the rows that have the mark and audience of any of these."""

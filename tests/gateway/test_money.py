@@ -96,3 +96,12 @@ async def test_totals_survive_a_restart(start, provider):
         await client.close()
     async with start() as service, http_clients(service) as connect:
         assert (await connect("acme-key").get("/v1/stats")).json()["total"]["misses"] == 1
+
+
+async def test_only_so_many_models_get_statistics_of_their_own(chat, stats, monkeypatch):
+    monkeypatch.setattr("cache_service.gateway.billing.accounts.MAX_MODELS", 2)
+    for model in ("a", "b:1", "c", "d:1", "a"):
+        await chat.ask("Do you ship abroad?", model=model, headers={"Cache-Control": "no-cache"})
+    report = await stats()
+    calls = {name: n["misses"] + n["bypasses"] for name, n in report["models"].items()}
+    assert calls == {"a": 2, "b:1": 1, "(other)": 2}

@@ -6,7 +6,7 @@ from cache_service import Purge
 from cache_service.core.documents import DocumentState
 from cache_service.storage.ports import LOST_LIFETIME, Lost
 from cache_service.storage.redis import ledger as redis_ledger
-from cache_service.storage.sqlite import ledger as sqlite
+from cache_service.storage.sqlite import reclaiming as sqlite
 from tests.storage.samples import NOW, put
 
 

@@ -10,7 +10,10 @@ from cache_service import Purge, SetupError, UnavailableError
 from cache_service.core.documents import DocumentState
 from cache_service.core.feedback import Feedback, pair_of
 from cache_service.core.policy import TenantRules
-from cache_service.storage.redis import link
+from cache_service.storage.backup.transfer import _Target
+from cache_service.storage.index.follower import Follower
+from cache_service.storage.index.memory import MemoryIndex
+from cache_service.storage.redis import link, records
 from tests.storage.samples import NOW, holds, put
 from tests.storage.servers import (
     TENANTS,
@@ -235,6 +238,9 @@ async def test_a_dead_node_of_a_cluster_takes_only_its_own_tenants(tmp_path, con
         entry = await put(ledger, tenant=spared)
         changes = await ledger.changes(cursor, "embedder", 10)
         assert [point.question for point in changes.points] == [entry.key.question]
+        assert await ledger.sweep(NOW + 601, 10) == 1
+        with pytest.raises(UnavailableError):
+            await ledger.sweep(NOW + 601, 10)
         home["acme"].start()
         await eventually(lambda: works(ledger))
 
@@ -304,3 +310,70 @@ def test_a_bad_url_stops_the_start_and_is_not_echoed(url):
     with pytest.raises(SetupError, match=r"storage\.redis_url") as raised:
         redis_ledger(url)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_repeated_event_waits_for_the_replicas_too(server, connect):
+    ledger = connect(server.url, wait_replicas=1, timeout=0.4)
+    seen = await ledger.read("acme")
+    for call in (ledger.revise("acme", {}, seen, "event", NOW), ledger.has_event("acme", "event")):
+        with pytest.raises(UnavailableError, match="0 of 1 Redis replicas"):
+            await call
+    assert not await ledger.has_event("acme", "another")
+    assert await connect(server.url).has_event("acme", "event")
+
+
+async def test_a_purge_finds_entries_that_are_embedded_anew_meanwhile(server, connect, monkeypatch):
+    monkeypatch.setattr("cache_service.storage.redis.ledger._BATCH", 2)
+    ledger, other = connect(server.url), connect(server.url)
+    earlier, later = sorted(("one", "two"), key=records.embedder_label)
+    entries = [await put(ledger, f"q{n}", changes={"embedder": later}) for n in range(6)]
+    remove = ledger._remove
+
+    async def embedding_anew(*arguments):
+        for entry in entries:
+            await other.set_vector(entry, earlier, entry.vector)
+        return await remove(*arguments)
+
+    monkeypatch.setattr(ledger, "_remove", embedding_anew)
+    assert await ledger.purge("acme", Purge(all=True), NOW) == 6
+
+
+async def test_a_cluster_is_sought_again_at_the_address_in_the_settings(cluster_url, connect):
+    """The nodes' own addresses may all have changed by then, as when their pods are replaced."""
+    ledger = connect(cluster_url)
+    await put(ledger)
+    nodes = ledger._link._client.nodes_manager
+    assert len(nodes.nodes_cache) == 3
+    assert [f"redis://{name}/0" for name in nodes.startup_nodes] == [cluster_url]
+
+
+async def test_a_rebuild_keeps_up_with_a_feed_that_is_trimmed(
+    server, connect, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cache_service.storage.redis.ledger._BATCH", 1)
+    ledger, index = connect(server.url), MemoryIndex(tmp_path / "index", "embedder", 4)
+    added, scan = [await put(ledger, f"q{n}") for n in range(4)], ledger.points
+
+    async def points(embedder):
+        async for batch in scan(embedder):
+            if len(added) < 8:
+                added.append(await put(ledger, f"q{len(added)}"))
+                server.admin.xtrim("test:{t:acme}:feed", 2, approximate=False)
+            yield batch
+
+    monkeypatch.setattr(ledger, "points", points)
+    await Follower(ledger, index, "embedder", lambda: None).repair()
+    assert await ledger.changes(index.cursor, "embedder", 10) is not None
+    assert len(await index.search(added[0].key.partition, added[0].vector, 20, 0)) == 8
+
+
+async def test_an_import_awaits_documents_again_in_a_new_epoch(server, connect):
+    ledger = connect(server.url)
+    old = [await put(ledger, query, documents={"d": "1"}) for query in ("a", "b")]
+    target = _Target(ledger, "acme", TenantRules(), NOW, False, "elsewhere", 0, [], set())
+    for entry in old:
+        server.admin.flushall()
+        assert await target.add_entry(entry, False) == "waiting"
+        assert not (await ledger.read("acme", questions=[entry.key.question])).entries
+    await revise(ledger, "1")
+    assert (await ledger.read("acme", questions=[old[1].key.question])).entries

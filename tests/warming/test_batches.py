@@ -264,3 +264,11 @@ async def test_what_batches_lack_is_said_and_no_key_is_shown(warm, provider):
     result = await warm(requests("chat"), *warm.batch)
     assert result.exit_code == 2
     assert "401, bad key Bearer [redacted]" in result.stderr
+
+
+@pytest.mark.parametrize("config", [{"tenants": {"acme": {"limits": {"budget": 0.004}}}}])
+async def test_a_batch_is_charged_to_the_budget_and_none_begins_once_that_is_spent(warm, provider):
+    assert (await warm(requests("chat"), *warm.batch)).counts == {"stored": 6}
+    refused = await warm(requests("chat", scope=["staff"]), *warm.batch)
+    assert "budget is spent" in refused.output
+    assert len(provider.batches) == 1

@@ -14,8 +14,10 @@ from cache_service.api.providers.paths import Address
 from cache_service.api.providers.uploads import form_of, is_form, stream_of
 from cache_service.api.routes.schemas import KeyFields, Names
 from cache_service.api.state import service_of
+from cache_service.cache.apart import apart
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
+from cache_service.core.large import size_of
 from cache_service.core.limits import check_name
 from cache_service.core.question import Question
 from cache_service.core.request import MatchMode, check_store_options
@@ -58,13 +60,13 @@ async def read_call(request: Request, address: Address) -> Call:
         upload, model = await form_of(request, model, limit)
     elif request.method == "POST":
         raw = await read_body(request, limit)
-        body = _json_object("body", raw)
+        body = await apart(len(raw), _json_object, "body", raw)
     sent, inline = without(body, "cache"), body.get("cache")
     if address.azure and model and body:
         sent["model"] = model
     if sent != body:
-        body, raw = sent, encode(sent)
-    options, controls = _options(inline, headers.getlist(_HEADER))
+        body, raw = sent, await apart(len(raw), encode, sent)
+    options, controls = await apart(size_of(inline), _options, inline, headers.getlist(_HEADER))
     if kind in (Kind.ANSWER, Kind.EMBEDDING):
         caller.require_scope(options.scope)
     model = model or body.get("model")

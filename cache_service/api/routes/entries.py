@@ -15,7 +15,9 @@ from cache_service.api.routes.schemas import (
     StoreReply,
 )
 from cache_service.api.state import body_of, budget_of, caller_of, service_of
+from cache_service.cache.apart import apart
 from cache_service.core.entries import Entry
+from cache_service.core.large import size_of
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
 
@@ -31,7 +33,8 @@ async def lookup(request: Request) -> Response:
     caller = caller_of(request, "lookup")
     body = await body_of(request, LookupBody)
     caller.require_scope(body.scope)
-    cache, question = service_of(request).cache, body.question(caller.tenant)
+    cache = service_of(request).cache
+    question = await apart(size_of(body.context), body.question, caller.tenant)
     with budget_of(request, caller):
         result = await cache.lookup(
             question, min_confidence=body.min_confidence or 0.0, match=body.match or "semantic"
@@ -56,7 +59,7 @@ async def store(request: Request) -> StoreReply:
     body = await body_of(request, StoreBody)
     caller.require_scope(body.scope)
     result = await service_of(request).cache.store(
-        body.question(caller.tenant),
+        await apart(size_of(body.context), body.question, caller.tenant),
         body.answer,
         ttl=body.ttl,
         lease=body.lease,

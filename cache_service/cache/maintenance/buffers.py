@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from cache_service.core.entries import Snapshot
+from cache_service.core.errors import UnavailableError
 from cache_service.core.feedback import Review
 from cache_service.core.question import Audience
 from cache_service.storage.ports import EntryStore, ReviewStore
@@ -24,9 +25,15 @@ class HitBuffer:
 
     async def save(self) -> None:
         """One pass. Hits keep coming during each write, and to chase them would never end."""
+        fault = None
         for tenant in list(self._hits):
-            if hits := self._hits.pop(tenant, None):
-                await self._entries.record_hits(tenant, hits, self._clock())
+            try:
+                if hits := self._hits.pop(tenant, None):
+                    await self._entries.record_hits(tenant, hits, self._clock())
+            except UnavailableError as error:
+                fault = error
+        if fault:
+            raise fault
 
 
 class ReviewBuffer:

@@ -8,7 +8,7 @@ from functools import partial
 
 from cache_service.cache.maintenance import vectors
 from cache_service.cache.maintenance.replicas import PurgeFollower, share_policy
-from cache_service.cache.maintenance.sweeper import sweep
+from cache_service.cache.maintenance.sweeper import sweep, trim
 from cache_service.cache.parts import Parts
 from cache_service.telemetry.faults import Faults
 
@@ -44,6 +44,7 @@ async def maintained(parts: Parts, *, sweep_interval: float, shared: bool) -> As
         # A store and a sweep, which need the counts, save them first.
         (parts.hits.save, 5),
         (partial(sweep, parts), sweep_interval),
+        (partial(trim, parts), 2),
         (partial(vectors.renew_all, ledger, matcher), 5 if shared else 1),
     ]
     tasks = [asyncio.create_task(_repeat(job, pause, faults)) for job, pause in pauses]

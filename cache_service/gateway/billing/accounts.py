@@ -13,7 +13,13 @@ from collections.abc import Callable, Mapping
 from cachetools import LRUCache, TTLCache
 
 from cache_service.gateway.billing.prices import Prices
-from cache_service.gateway.billing.report import Report, count_name, report_of, route_count_name
+from cache_service.gateway.billing.report import (
+    Report,
+    count_name,
+    model_in,
+    report_of,
+    route_count_name,
+)
 from cache_service.gateway.billing.usage import Usage
 from cache_service.gateway.prompt_cache.placement import Diagnosis, Outcome
 from cache_service.gateway.requests.call import Call, Purpose
@@ -21,6 +27,8 @@ from cache_service.gateway.upstream.backends import Backend
 from cache_service.storage.ports import CounterStore
 from cache_service.telemetry.metrics import Metrics
 
+MAX_MODELS = 200
+_OTHERS = "(other)"
 _EXPLAINED = 1_000
 _LOG_EVERY = 600
 _WORTH_A_LOG_LINE = (Outcome.DIVERGED, Outcome.EXPIRED, Outcome.UNMARKED, Outcome.NOT_READ)
@@ -36,6 +44,7 @@ class Accounts:
         self._prices = prices
         self._clock = clock
         self._pending = defaultdict[str, Counter[str]](Counter)
+        self._models = defaultdict[str, set[str]](set)
         self._saving = asyncio.Lock()
         self.explained = LRUCache[tuple[str, str], str](_EXPLAINED)
         self._logged: TTLCache[tuple[str, str, Outcome], bool] = TTLCache(_EXPLAINED, _LOG_EVERY)
@@ -122,10 +131,23 @@ class Accounts:
         async with self._saving:
             for tenant in list(self._pending):
                 counts = dict(self._pending[tenant])
-                await self._ledger.add_counts(tenant, counts)
+                await self._ledger.add_counts(tenant, await self._folded(tenant, counts))
                 self._pending[tenant].subtract(counts)
                 if not any(self._pending[tenant].values()):
                     del self._pending[tenant]
+
+    async def _folded(self, tenant: str, counts: Mapping[str, int]) -> Mapping[str, int]:
+        """Callers choose the models' names, so only the first few get totals of their own."""
+        known, named = self._models[tenant], {name: model_in(name) for name in counts}
+        if len(known) < MAX_MODELS and set(filter(None, named.values())) - known:
+            known.update(filter(None, map(model_in, await self._ledger.counts(tenant))))
+        folded = Counter[str]()
+        for name, model in named.items():
+            if model and len(known) < MAX_MODELS:
+                known.add(model)
+            is_own = not model or model in known
+            folded[name if is_own else name.removesuffix(model) + _OTHERS] += counts[name]
+        return folded
 
     async def report(self, tenant: str) -> Report:
         await self.save()

@@ -92,6 +92,11 @@ def count_name(model: str, field: str) -> str:
     return f"{_PREFIX}{field}:{model}"
 
 
+def model_in(name: str) -> str:
+    """The model in a `count_name`. Empty for any other total."""
+    return name.split(":", 2)[2] if name.startswith(_PREFIX) else ""
+
+
 def route_count_name(route: str, field: str) -> str:
     return f"{_ROUTE_PREFIX}{field}:{route}"
 

@@ -22,6 +22,7 @@ from cache_service.gateway.limits.allowances import (
 )
 from cache_service.gateway.limits.fair_queue import FairQueue, QueueFullError
 from cache_service.gateway.protocols.endpoints import Kind
+from cache_service.gateway.requests.call import Call
 from cache_service.gateway.upstream.forwarding import Attempt
 from cache_service.gateway.upstream.routes import Progress, Target, matching
 from cache_service.settings.limits import ModelLimits, TenantLimits
@@ -175,6 +176,12 @@ class Quotas:
         self._settling.add(task)
         task.add_done_callback(self._settling.discard)
         await asyncio.shield(task)
+
+    async def spend(self, call: Call, cost: int | None) -> None:
+        """Charge to the budgets a call that was made elsewhere, in a provider's batch."""
+        now = self._clock()
+        if cost and (budgets := budgets_of(call, self._tenants[call.tenant].limits, now)):
+            await self._finish(self._ledger.settle(call.tenant, "", budgets, cost, now))
 
     async def close(self) -> None:
         await asyncio.gather(*self._settling)

@@ -91,7 +91,7 @@ class MemoryIndex:
         self, partition: str, vector: bytes, limit: int, min_similarity: float
     ) -> Sequence[str]:
         within = self._partitions.get(partition)
-        return within.nearest(vector, limit, min_similarity) if within else []
+        return await within.nearest(vector, limit, min_similarity) if within else []
 
     async def close(self) -> None:
         try:

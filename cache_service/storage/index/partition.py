@@ -1,7 +1,8 @@
 """The vectors of one partition, and the search for the nearest among them."""
 
+import asyncio
 from array import array
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Iterable, MutableSequence, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +11,9 @@ T = TypeVar("T")
 
 SHORTLIST = 512
 """A partition up to this size is searched exactly. A larger one is first cut down to this many."""
+
+SCAN = 1 << 17
+"""Rows that are scanned at a time, in about two milliseconds."""
 
 
 class Partition:
@@ -47,24 +51,41 @@ class Partition:
         for column in self._sketches:
             _fill_from_end(column, row)
 
-    def nearest(self, vector: bytes, limit: int, min_similarity: float) -> list[str]:
-        rows = self._shortlist(vector)
+    async def nearest(self, vector: bytes, limit: int, min_similarity: float) -> list[str]:
+        """The event loop runs between the parts of a long scan. It may miss a row that moves."""
+        found: list[str] = []
+        for start in range(0, len(self.questions), SCAN):
+            if start:
+                await asyncio.sleep(0)
+            listed = dict.fromkeys([*found, *self._shortlist(vector, start, start + SCAN)])
+            found = self._nearest_of(listed, vector, limit, min_similarity)
+        return found
+
+    def _nearest_of(
+        self, shortlist: Iterable[str], vector: bytes, limit: int, min_similarity: float
+    ) -> list[str]:
+        """Questions that have been removed since they were listed are left out."""
+        if not (rows := [self._rows[name] for name in shortlist if name in self._rows]):
+            return []
         stored = np.frombuffer(b"".join([self.vectors[row] for row in rows]), "<f4")
         # A matrix product would wake the threads of NumPy's BLAS, which then spin.
         cosines = np.vecdot(stored.reshape(len(rows), -1), np.frombuffer(vector, "<f4"))
         best = np.argsort(-cosines)[:limit].tolist()
         return [self.questions[rows[at]] for at in best if cosines[at] >= min_similarity]
 
-    def _shortlist(self, vector: bytes) -> Sequence[int]:
-        if len(self.questions) <= SHORTLIST:
-            return range(len(self.questions))
-        differing = np.zeros(len(self.questions), np.uint16)
+    def _shortlist(self, vector: bytes, start: int, stop: int) -> list[str]:
+        """Of the rows in that range."""
+        rows = range(len(self.questions))[start:stop]
+        if len(rows) <= SHORTLIST:
+            return self.questions[start:stop]
+        differing = np.zeros(len(rows), np.uint16)
         for column, word in zip(self._sketches, _sketch(vector), strict=True):
-            differing += np.bitwise_count(np.frombuffer(column, np.uint64) ^ np.uint64(word))
+            words = np.frombuffer(column, np.uint64)[start:stop]
+            differing += np.bitwise_count(words ^ np.uint64(word))
         cut = np.partition(differing, SHORTLIST - 1)[SHORTLIST - 1]
         close = np.flatnonzero(differing <= cut)
-        rows: list[int] = close[np.argsort(differing[close])[:SHORTLIST]].tolist()
-        return rows
+        closest: list[int] = close[np.argsort(differing[close])[:SHORTLIST]].tolist()
+        return [self.questions[start + row] for row in closest]
 
 
 def _sketch(vector: bytes) -> Sequence[int]:

@@ -2,8 +2,9 @@
 -- share a hash slot. No op visits more than a bounded number of entries.
 --
 --   head      hash   All that must not be lost apart: epoch, clock, document states (d:), awaited
---                    documents (a:), event ids (e:), pairs reported wrong (w:), and the queues
---                    `events` and `purges`. Redis evicts a key whole or not at all.
+--                    documents (a:), event ids (e:), pairs reported wrong (w:), unfinished purges
+--                    (erasing), and the queues `events` and `purges`. Redis evicts a key whole or
+--                    not at all.
 --   rows      hash   entry id -> "number size variant question-label embedder-label tag-labels..."
 --   labels    zset   label .. entry id, in lexical order. The only way from a question to an entry
 --                    is also the way that a purge takes, so none can be served yet missed by one.
@@ -151,10 +152,16 @@ function ops.read(questions, documents, pairs_asked)
   for _, pair in ipairs(cjson.decode(pairs_asked)) do
     if field('w:' .. pair) then reported[#reported + 1] = pair end
   end
-  return { call('HMGET', head, 'epoch', 'clock', 'last_purge'), states, entries, reported }
+  local facts = call('HMGET', head, 'epoch', 'clock', 'last_purge', 'documents', 'erasing')
+  return { facts, states, entries, reported }
 end
 
 function ops.get(id) return row_of(id) and fetch_whole(id) end
+
+function ops.find(id)
+  local values = ops.get(id)
+  return values and { tonumber(row_of(id)[1]), values, field('erasing') }
+end
 
 -- Some fields of the entries in a range of labels, and where to go on from if there may be more.
 function ops.page(from, to, limit, ...)
@@ -169,19 +176,22 @@ function ops.page(from, to, limit, ...)
   return { false, found }
 end
 
--- Returns 1 once the tenant is within its limits, and 2 if there is more to evict.
+-- One batch. Returns how many entries went.
 function ops.evict(keep, now, max_entries, max_bytes)
+  local evicted = 0
   while call('HLEN', rows) - 1 > tonumber(max_entries) or count('bytes') > tonumber(max_bytes) do
-    if work > MAX_WORK then return 2 end
     local victims = call('ZRANGEBYSCORE', expiry, '-inf', now, 'LIMIT', 0, 2)
     if #victims == 0 then victims = call('ZRANGE', used, 0, 1) end
     local victim = victims[victims[1] == keep and 2 or 1]
     if not victim or victim == '' then break end
     drop(victim)
+    evicted = evicted + 1
+    if work > MAX_WORK or evicted == BATCH then break end
   end
-  return 1
+  return evicted
 end
 
+-- Returns 0 if it is refused, and otherwise one more than it evicted.
 function ops.put(epoch, last_purge, max_variants, max_entries, max_bytes, id, row, created, expires,
                  lifetime, ...)
   if not unpurged(epoch, last_purge) then return 0 end
@@ -209,7 +219,7 @@ function ops.put(epoch, last_purge, max_variants, max_entries, max_bytes, id, ro
   call('ZADD', order, number, id)
   call('HINCRBY', head, 'bytes', size)
   publish(question)
-  return ops.evict(id, created, max_entries, max_bytes)
+  return 1 + ops.evict(id, created, max_entries, max_bytes)
 end
 
 function ops.set_vector(id, label, embedder, vector)
@@ -282,7 +292,7 @@ function ops.revise(epoch, clock, states, announced, event, event_record)
   call('HINCRBY', head, 'clock', 1)
   for _, item in ipairs(cjson.decode(states)) do
     local name, label, state = unpack(item)
-    call('HSET', head, 'd:' .. name, state)
+    call('HINCRBY', head, 'documents', call('HSET', head, 'd:' .. name, state))
     if announced == '1' then call('HDEL', head, 'a:' .. name) end
     if labelled(label, 1)[1] then call('HSET', unswept, label, clock .. ' ' .. label) end
   end
@@ -294,12 +304,35 @@ function ops.await_documents(...)
   for _, name in ipairs({ ... }) do call('HSET', head, 'a:' .. name, 1) end
 end
 
--- From here on, no put or review that was decided before the purge can land.
-function ops.begin_purge(now, tags)
+-- From here on, no put, review or feedback that was decided before the purge can land, and readers
+-- leave out what it covers. `erasing` maps its clock to "the last entry's number, then its record".
+function ops.begin_purge(now, tags, record)
   even_if_full()
-  local clock = call('HINCRBY', head, 'clock', 1)
-  call('HSET', head, 'last_purge', clock)
+  local clock, erasing = call('HINCRBY', head, 'clock', 1), cjson.decode(field('erasing') or '{}')
+  erasing[tostring(clock)] = (field('number') or '0') .. ' ' .. record
+  call('HSET', head, 'last_purge', clock, 'erasing', cjson.encode(erasing))
   push('purges', string.format('[%s,%d,%s]', now, clock, tags))
+  return { clock, erasing[tostring(clock)] }
+end
+
+function ops.erasing() return field('erasing') end
+
+function ops.end_purge(clock)
+  local erasing = cjson.decode(field('erasing') or '{}')
+  erasing[clock] = nil
+  call('HDEL', head, 'erasing')
+  if next(erasing) then call('HSET', head, 'erasing', cjson.encode(erasing)) end
+end
+
+-- As `remove`, sparing what was stored after the entry of that number.
+function ops.remove_up_to(last, ...)
+  local ids, removed = { ... }, 0
+  for i, id in ipairs(ids) do
+    local number = (call('HGET', rows, id) or ''):match('%d+')
+    if number and tonumber(number) <= tonumber(last) then removed = removed + drop(id) end
+    if work > MAX_WORK then return { i, removed } end
+  end
+  return { #ids, removed }
 end
 
 -- Newest first, from the place given (0 for the newest), with the place to go on from.
@@ -318,6 +351,10 @@ end
 
 local feedback, reviews, review_times = base .. 'feedback', base .. 'reviews', base .. 'review_times'
 
+-- Verdicts in the order in which they are dropped, and their sizes. Format 1 counted none.
+local feedback_order, feedback_sizes = base .. 'feedback_order', base .. 'feedback_sizes'
+local WRONG_LAST = 2 ^ 40
+
 -- The names of a stored question's newest reports.
 local function objections(stored) return base .. 'objections:' .. redis.sha1hex(stored) end
 
@@ -332,7 +369,8 @@ function ops.objections(...)
   return found
 end
 
-function ops.add_feedback(name, pair, wrong, record, most)
+function ops.add_feedback(epoch, last_purge, name, pair, wrong, record, most, size, max_bytes)
+  if epoch ~= '' and not unpurged(epoch, last_purge) then return 0 end
   even_if_full()
   local old = call('HGET', feedback, name)
   local number = old and old:match('%d+') or call('HINCRBY', head, 'number', 1)
@@ -344,12 +382,32 @@ function ops.add_feedback(name, pair, wrong, record, most)
     call('ZADD', names, number, name)
     call('ZREMRANGEBYRANK', names, 0, -most - 1)
   end
+  if call('ZCARD', feedback_order) + 1 ~= call('HLEN', feedback_sizes) then
+    call('UNLINK', feedback_order, feedback_sizes)
+  end
+  call('ZADD', feedback_order, 'GT', number + ((wrong == '1' or marked) and WRONG_LAST or 0), name)
+  local added = call('HSETNX', feedback_sizes, name, size) == 1
+  call('HINCRBY', feedback_sizes, '', added and size or 0)
+  for _ = 1, MAX_WORK do
+    if tonumber(call('HGET', feedback_sizes, '')) <= tonumber(max_bytes) then break end
+    local oldest = call('ZRANGE', feedback_order, 0, 1)
+    oldest = oldest[oldest[1] == name and 2 or 1]
+    if not oldest then break end
+    ops.erase_feedback(oldest)
+  end
+  return 1
 end
 
 function ops.erase_feedback(...)
   for _, name in ipairs({ ... }) do
     local old, mark = call('HGET', feedback, name), 'w:' .. name:match('%x+')
     call('HDEL', feedback, name)
+    call('ZREM', feedback_order, name)
+    local size = call('HGET', feedback_sizes, name)
+    if size then
+      call('HDEL', feedback_sizes, name)
+      call('HINCRBY', feedback_sizes, '', '-' .. size)
+    end
     local wrong = old and cjson.decode(old:match(' (.*)'))[4] == false
     if wrong then call('ZREM', objections(cjson.decode(old:match(' (.*)'))[2]), name) end
     if wrong and call('HINCRBY', head, mark, -1) <= 0 then call('HDEL', head, mark) end

@@ -14,6 +14,7 @@ from cache_service.core.documents import States
 from cache_service.core.entries import MAX_VARIANTS, Entry, Snapshot
 from cache_service.core.errors import UnavailableError
 from cache_service.core.feedback import (
+    MAX_FEEDBACK_BYTES,
     MAX_OBJECTIONS,
     MAX_REVIEWS,
     REVIEW_LIFETIME,
@@ -29,6 +30,7 @@ from cache_service.storage.ports import (
     LOST_LIFETIME,
     MAX_LOST,
     NO_TENANT,
+    PUT_BATCHES,
     Changes,
     Edition,
     Lost,
@@ -40,6 +42,10 @@ from cache_service.storage.redis.misses import RedisMisses
 from cache_service.storage.redis.records import encode, label_range, tag_label
 
 _BATCH = 200
+_SHORT_READ = 64 << 10
+"""Of citations, with an allowance for each entry. More than this is decoded off the event loop."""
+_ABANDONED = 60
+"""Seconds after which the sweeper takes up an unfinished purge."""
 _GRACE = 3_600
 """Redis keeps an entry this long past its expiry, so that the sweeper usually comes first."""
 
@@ -63,6 +69,7 @@ class RedisLedger(RedisMisses):
         self._call = link.call
         self._tenants = sorted(tenants)
         self._written: set[str] = set()
+        self._unreached: set[str] = set()
         self._writer = secrets.token_hex(8)
         self._tallies = defaultdict[str, _Tally](_Tally)
 
@@ -76,18 +83,29 @@ class RedisLedger(RedisMisses):
     ) -> Snapshot:
         asked = ([*map(records.question_label, questions)], [*documents], [*pairs])
         head, states, entries, reported = await self._call(tenant, "read", *map(encode, asked))
+        erasing = records.erasures_from(head[4])
+
+        def decode() -> list[Entry]:
+            found = ((e[0], records.entry_from(e[1].decode(), e[2])) for e in entries)
+            kept = [one for one in found if not any(purge.covers(*one) for purge in erasing)]
+            return [entry for _, entry in sorted(kept, key=lambda one: -one[0])]
+
+        is_long = sum(1_000 + len(e[2][2]) for e in entries) > _SHORT_READ
         return Snapshot(
             head[0].decode(),
             int(head[1]),
             int(head[2]),
             {name.decode(): records.state_from(state) for name, state in states},
-            [records.entry_from(e[1].decode(), e[2]) for e in sorted(entries, reverse=True)],
+            await asyncio.to_thread(decode) if is_long else decode(),
             frozenset(pair.decode() for pair in reported),
+            int(head[3] or 0),
         )
 
     async def get(self, tenant: str, entry_id: str) -> Entry | None:
-        values = await self._call(tenant, "get", entry_id)
-        return records.entry_from(entry_id, values) if values else None
+        if not (found := await self._call(tenant, "find", entry_id)):
+            return None
+        entry, erasing = records.entry_from(entry_id, found[1]), records.erasures_from(found[2])
+        return None if any(purge.covers(found[0], entry) for purge in erasing) else entry
 
     async def put(
         self, entry: Entry, seen: Snapshot, rules: TenantRules, *, waiting: bool = False
@@ -102,8 +120,10 @@ class RedisLedger(RedisMisses):
             *records.fields_of(entry),
             *(("waiting", 1) if waiting else ()),
         )
-        while outcome == 2:
-            outcome = await self._call(tenant, "evict", entry.id, entry.created, *limits)
+        # One evicted is a full cache making room, which needs no further call.
+        for _ in range(PUT_BATCHES - 1 if outcome > 2 else 0):
+            if not await self.trim(tenant, rules, entry.created, entry.id):
+                break
         self._written.add(tenant)
         return bool(outcome)
 
@@ -111,6 +131,8 @@ class RedisLedger(RedisMisses):
         labelled = label_range(records.tag_label("wording_of", question))
         pages = self._entries(tenant, *labelled, records.WHOLE)
         return [entry async for page in pages for entry in page if entry.wording_of == question]
+    async def trim(self, tenant: str, rules: TenantRules, now: float, keep: str = "") -> int:
+        return int(await self._call(tenant, "evict", keep, now, rules.max_entries, rules.max_bytes))
 
     async def record_hits(self, tenant: str, hits: Mapping[str, int], now: float) -> None:
         for ids in _batches(hits):
@@ -150,15 +172,18 @@ class RedisLedger(RedisMisses):
         return bool(removed)
 
     async def purge(self, tenant: str, purge: Purge, now: float) -> int:
+        args = now, encode(sorted(purge.tags)), records.erasure_record(purge, now)
+        clock, record = await self._call(tenant, "begin_purge", *args)
+        return await self._erase(tenant, records.erasure_from(clock, record.decode()))
+
+    async def _erase(self, tenant: str, purge: records.Erasure) -> int:
         tags, purged = purge.tags, 0
-        await self._call(tenant, "begin_purge", now, encode(sorted(tags)))
-        async for entries in self._entries(
-            tenant, *label_range(records.purge_label(purge)), records.WITHOUT_CONTENT
-        ):
+        pages = self._entries(tenant, *label_range(purge.label), records.WITHOUT_CONTENT)
+        async for entries in pages:
             covered = [e.id for e in entries if tags <= tags_of(e.key.audience, e.citations)]
-            purged += await self._remove(tenant, covered)
+            purged += await self._remove(tenant, covered, ("remove_up_to", purge.last))
         tables: dict[str, Callable[[bytes], Feedback | Review]] = {"reviews": records.review_from}
-        if purge.user is not None:
+        if purge.of_user:
             tables["feedback"] = records.feedback_from
         for table, decode in tables.items():
             items = await self._listed(tenant, table, decode)
@@ -171,6 +196,7 @@ class RedisLedger(RedisMisses):
         missed = await self.misses(tenant)
         await self.drop_misses(tenant, [m.key.question for m in missed if tags <= m.tags])
         await self._erase_orphans(tenant)
+        await self._call(tenant, "end_purge", purge.clock)
         await self._link.call_durably(tenant, "beacon")
         return purged
 
@@ -181,16 +207,17 @@ class RedisLedger(RedisMisses):
             found += older
         return [frozenset(json.loads(purge)[2]) for purge in reversed(found)]
 
-    async def add_feedback(self, feedback: Feedback) -> None:
-        await self._link.call_durably(
+    async def add_feedback(
+        self, feedback: Feedback, seen: Snapshot | None = None, max_bytes: int = MAX_FEEDBACK_BYTES
+    ) -> bool:
+        added = await self._link.call_durably(
             feedback.audience.tenant,
             "add_feedback",
-            records.name_of(feedback),
-            feedback.mark,
-            int(not feedback.correct),
-            encode(astuple(feedback)),
-            MAX_OBJECTIONS,
+            *((seen.epoch, seen.last_purge) if seen else ("", "")),
+            *(records.name_of(feedback), feedback.mark, int(not feedback.correct)),
+            *(encode(astuple(feedback)), MAX_OBJECTIONS, feedback.size, max_bytes),
         )
+        return bool(added)
 
     async def drop_feedback(self, items: Collection[Feedback]) -> None:
         for item in items:
@@ -283,21 +310,41 @@ class RedisLedger(RedisMisses):
         return Edition(float(held[0]), held[1].decode()) if held else own
 
     async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
+        """A dead node of a cluster holds up only its own tenants, and they go last."""
         await self._confirm_counts()
-        for tenant in self._tenants:
-            cutoff = now - (stale or {}).get(tenant, 0)
-            while expired := await self._call(tenant, "expired", cutoff, min(limit, _BATCH)):
-                if swept := await self._remove(tenant, expired):
-                    return swept
-            while unswept := await self._call(tenant, "unswept"):
-                if swept := await self._sweep_revised(tenant, unswept, min(limit, _BATCH), now):
-                    return swept
-            lifetimes = (EVENT_LIFETIME, LEASE_LIFETIME, REVIEW_LIFETIME)
-            while await self._call(tenant, "forget_old", *(now - age for age in lifetimes)):
-                pass
-            while await self._call(tenant, "forget_lost", now - LOST_LIFETIME):
-                pass
-            await self._erase_orphans(tenant)
+        fault = None
+        for tenant in sorted(self._tenants, key=self._unreached.__contains__):
+            try:
+                swept = await self._sweep(
+                    tenant, now, min(limit, _BATCH), (stale or {}).get(tenant)
+                )
+            except UnavailableError as error:
+                self._unreached.add(tenant)
+                fault = error
+                continue
+            self._unreached.discard(tenant)
+            if swept:
+                return swept
+        if fault:
+            raise fault
+        return 0
+
+    async def _sweep(self, tenant: str, now: float, limit: int, grace: float | None) -> int:
+        for purge in records.erasures_from(await self._call(tenant, "erasing")):
+            if now - purge.began > _ABANDONED:
+                await self._erase(tenant, purge)
+        while expired := await self._call(tenant, "expired", now - (grace or 0), limit):
+            if swept := await self._remove(tenant, expired):
+                return swept
+        while unswept := await self._call(tenant, "unswept"):
+            if swept := await self._sweep_revised(tenant, unswept, limit, now):
+                return swept
+        lifetimes = (EVENT_LIFETIME, LEASE_LIFETIME, REVIEW_LIFETIME)
+        while await self._call(tenant, "forget_old", *(now - age for age in lifetimes)):
+            pass
+        while await self._call(tenant, "forget_lost", now - LOST_LIFETIME):
+            pass
+        await self._erase_orphans(tenant)
         return 0
 
     async def lost(self, tenant: str) -> Sequence[Lost]:
@@ -329,10 +376,12 @@ class RedisLedger(RedisMisses):
         while await self._call(tenant, "erase_orphans"):
             pass
 
-    async def _remove(self, tenant: str, ids: Sequence[str]) -> int:
+    async def _remove(
+        self, tenant: str, ids: Sequence[str], op: Sequence[Any] = ("remove",)
+    ) -> int:
         total = 0
         while ids:
-            done, removed = await self._call(tenant, "remove", *ids)
+            done, removed = await self._call(tenant, *op, *ids)
             ids, total = ids[done:], total + removed
             self._written.add(tenant)
         return total

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 
 from cache_service.core.documents import Citation, DocumentState
 from cache_service.core.entries import Entry
 from cache_service.core.feedback import Feedback, Review
-from cache_service.core.purge import Purge
+from cache_service.core.purge import Purge, tags_of
 from cache_service.core.question import Audience, Key, digest
 from cache_service.storage.ports import Lost, Point
 
@@ -41,6 +41,37 @@ def purge_label(purge: Purge) -> str:
     if purge.user is not None:
         return tag_label("user", purge.user)
     return EVERY_ENTRY if purge.document is None else tag_label("document", purge.document)
+
+
+@dataclass(frozen=True, slots=True)
+class Erasure:
+    """A purge that is in force, and has yet to erase all that it covers."""
+
+    clock: int
+    last: int
+    """The number of the last entry stored before it."""
+    tags: frozenset[str]
+    label: str
+    of_user: bool
+    began: float
+
+    def covers(self, number: int, entry: Entry) -> bool:
+        return number <= self.last and self.tags <= tags_of(entry.key.audience, entry.citations)
+
+
+def erasure_record(purge: Purge, now: float) -> str:
+    return encode([sorted(purge.tags), purge_label(purge), purge.user is not None, now])
+
+
+def erasure_from(clock: int, row: str) -> Erasure:
+    last, record = row.split(" ", 1)
+    tags, *rest = json.loads(record)
+    return Erasure(clock, int(last), frozenset(tags), *rest)
+
+
+def erasures_from(field: bytes | None) -> list[Erasure]:
+    rows = json.loads(field).items() if field else ()
+    return [erasure_from(int(clock), row) for clock, row in rows]
 
 
 def label_range(label: str) -> tuple[str, str]:

@@ -1,9 +1,12 @@
 """The embedded ledger."""
 
 import json
+import math
 import secrets
 import sys
+import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import astuple
 from pathlib import Path
 from sqlite3 import Connection, Row
@@ -13,44 +16,40 @@ from cachetools import TLRUCache
 
 from cache_service.core.documents import Citation, DocumentState, States
 from cache_service.core.entries import MAX_VARIANTS, Entry, Snapshot
+from cache_service.core.errors import UnavailableError
 from cache_service.core.feedback import (
+    MAX_FEEDBACK_BYTES,
     MAX_OBJECTIONS,
     MAX_REVIEWS,
-    REVIEW_LIFETIME,
     Feedback,
     Review,
     pair_of,
 )
-from cache_service.core.lease import LEASE_LIFETIME
 from cache_service.core.policy import TenantRules
-from cache_service.core.purge import Purge, tags_of
+from cache_service.core.purge import Purge, citing, tags_of
 from cache_service.core.question import Audience, Key
 from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
 from cache_service.storage.ports import (
-    EVENT_LIFETIME,
-    LOST_LIFETIME,
-    MAX_LOST,
+    PUT_BATCHES,
     Changes,
     Edition,
     Lost,
     Point,
 )
 from cache_service.storage.rates import Windows
+from cache_service.storage.sqlite import purges, reclaiming
 from cache_service.storage.sqlite.database import Database
 from cache_service.storage.sqlite.misses import SqliteMisses
+from cache_service.storage.sqlite.purges import UNPURGED
 
-_FEED_LENGTH = 100_000
 _BATCH = 500
+_SHORT_READ = 64 << 10
+"""Of citations, with an allowance for each entry. More than this is read off the event loop."""
+_SHORT_CLAIM = 3_600
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
-_HAS_TAGS = "NOT EXISTS (SELECT 1 FROM json_each(?) WHERE instr(tags, value) = 0)"
+_CLAIM = "FROM claims WHERE tenant = ? AND name = ? AND holder = ?"
 _AWAITED = """
     SELECT 1 FROM citations CROSS JOIN awaited USING (tenant, document) WHERE entry = number
-"""
-_REVISED = """
-    SELECT c.entry FROM documents d INDEXED BY documents_unswept
-    CROSS JOIN citations c USING (tenant, document)
-    WHERE d.unswept AND (c.generation != d.generation
-        OR (NOT c.is_collection AND d.version IS NOT NULL AND c.version IS NOT d.version))
 """
 
 
@@ -59,12 +58,15 @@ class SqliteLedger(SqliteMisses):
 
     def __init__(self, path: Path) -> None:
         self._db = Database(path)
-        # One process owns the file, so claims need not outlive it.
+        # One process owns the file, so short claims need not outlive it.
         self._claims: TLRUCache[tuple[str, str], tuple[str, float]] = TLRUCache(
             sys.maxsize, ttu=lambda _, claim, now: now + claim[1]
         )
         self._holds: dict[tuple[str, str], dict[str, tuple[int, float]]] = {}
         self._windows = Windows()
+        self._refused = purges.Refused()
+        self._erasing: set[int] = set()
+        self._log_is_stale = True
 
     async def read(
         self,
@@ -74,35 +76,62 @@ class SqliteLedger(SqliteMisses):
         documents: Collection[str] = (),
         pairs: Collection[str] = (),
     ) -> Snapshot:
+        def snapshot(db: Connection, most: float = math.inf) -> Snapshot | None:
+            if not (head := _tenant(db, tenant)):
+                return None
+            rows = _entry_rows(db, tenant, questions, most)
+            entries = [_entry(row) for row in rows if not self._refused.covers(row)]
+            cited = {c.document for entry in entries for c in entry.citations}
+            return Snapshot(
+                head["epoch"],
+                head["clock"],
+                head["last_purge"],
+                _states(db, tenant, {*cited, *documents}),
+                entries,
+                _reported(db, tenant, pairs),
+                head["documents"],
+            )
+
         while True:
-            with self._db.reading() as db:
-                if head := _tenant(db, tenant):
-                    entries = _entries(db, tenant, questions)
-                    cited = {c.document for entry in entries for c in entry.citations}
-                    return Snapshot(
-                        head["epoch"],
-                        head["clock"],
-                        head["last_purge"],
-                        _states(db, tenant, {*cited, *documents}),
-                        entries,
-                        _reported(db, tenant, pairs),
-                    )
-            await self._db.write(lambda db: _enrol(db, tenant))
+            try:
+                with self._db.reading() as db:
+                    seen = snapshot(db, _SHORT_READ)
+            except _LongReadError:
+                seen = await self._db.read_long(snapshot)
+            if seen:
+                return seen
+            await self._db.write(lambda db: _enrol(db, tenant), frees=True)
 
     async def get(self, tenant: str, entry_id: str) -> Entry | None:
-        rows = self._select("SELECT * FROM entries WHERE id = ? AND tenant = ?", entry_id, tenant)
+        sql = f"SELECT * FROM entries WHERE id = ? AND tenant = ? AND {UNPURGED}"
+        rows = self._select(sql, entry_id, tenant)
         return _entry(rows[0]) if rows else None
 
     async def put(
         self, entry: Entry, seen: Snapshot, rules: TenantRules, *, waiting: bool = False
     ) -> bool:
-        def job(db: Connection) -> bool:
-            if not _unpurged(db, entry.key.audience.tenant, seen):
-                return False
-            _evict(db, entry, _insert_entry(db, entry, waiting), rules)
-            return True
+        tenant = entry.key.audience.tenant
 
-        return await self._db.write(job)
+        def job(db: Connection) -> int | None:
+            if not _unpurged(db, tenant, seen):
+                return None
+            _insert_entry(db, entry, waiting)
+            return reclaiming.evict(db, tenant, rules, entry.created, entry.id)
+
+        await self._refused.settle(self._db, entry.created)
+        evicted = await self._db.write(job)
+        for _ in range(PUT_BATCHES - 1 if evicted else 0):
+            if not await self.trim(tenant, rules, entry.created, entry.id):
+                break
+        return evicted is not None
+
+    async def trim(self, tenant: str, rules: TenantRules, now: float, keep: str = "") -> int:
+        sql = "SELECT 1 FROM tenants WHERE tenant = ? AND (entries > ? OR bytes > ?)"
+        if not self._select(sql, tenant, rules.max_entries, rules.max_bytes):
+            return 0
+        return await self._db.write(
+            lambda db: reclaiming.evict(db, tenant, rules, now, keep), frees=True
+        )
 
     async def wordings(self, tenant: str, question: str) -> Sequence[Entry]:
         sql = "SELECT * FROM entries INDEXED BY wordings WHERE wording_of = ? AND tenant = ?"
@@ -134,6 +163,9 @@ class SqliteLedger(SqliteMisses):
             )
             if not db.execute(tick, (tenant, seen.epoch, seen.clock)).rowcount:
                 return False
+            new = len(states) - len(_states(db, tenant, states))
+            sql = "UPDATE tenants SET documents = documents + ? WHERE tenant = ?"
+            db.execute(sql, (new, tenant))
             db.executemany(
                 "REPLACE INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
                 [(tenant, name, *astuple(state)) for name, state in states.items()],
@@ -144,7 +176,13 @@ class SqliteLedger(SqliteMisses):
                 db.execute("REPLACE INTO events VALUES (?, ?, ?)", (tenant, event_id, now))
             return True
 
-        return await self._db.write(job, sync=True)
+        try:
+            return await self._db.write(job, sync=True)
+        except UnavailableError:
+            for name, state in states.items():
+                if state.changed > seen.clock:
+                    self._refused.add(tenant, citing(name))
+            raise
 
     async def await_documents(self, tenant: str, documents: Collection[str]) -> None:
         rows = [(tenant, name) for name in documents]
@@ -152,48 +190,67 @@ class SqliteLedger(SqliteMisses):
 
     async def delete(self, tenant: str, entry_id: str) -> bool:
         sql = "DELETE FROM entries WHERE id = ? AND tenant = ?"
-        return await self._db.write(
-            lambda db: db.execute(sql, (entry_id, tenant)).rowcount > 0, sync=True
-        )
+        try:
+            return await self._db.write(
+                lambda db: db.execute(sql, (entry_id, tenant)).rowcount > 0, sync=True
+            )
+        except UnavailableError:
+            self._refused.add_entry(tenant, entry_id)
+            raise
 
     async def purge(self, tenant: str, purge: Purge, now: float) -> int:
-        tags = _list(purge.tags)
+        steps: list[int] = []
+        of_user = purge.user is not None
 
-        def job(db: Connection) -> int:
-            def erase(table: str) -> int:
-                sql = f"DELETE FROM {table} WHERE tenant = ? AND {_HAS_TAGS}"
-                return db.execute(sql, (tenant, tags)).rowcount
-
+        def begin(db: Connection) -> None:
             _enrol(db, tenant)
-            db.execute(
-                "UPDATE tenants SET clock = clock + 1, last_purge = clock + 1 WHERE tenant = ?",
-                (tenant,),
-            )
-            db.execute(
-                "INSERT INTO purges SELECT tenant, clock, ?, ? FROM tenants WHERE tenant = ?",
-                (tags, now, tenant),
-            )
-            erase("reviews")
-            erase("lost")
-            erase("misses")
-            if purge.user is not None:
-                erase("feedback")
-            return erase("entries")
+            self._erasing.difference_update(steps)
+            steps[:] = purges.begin(db, tenant, purge.tags, now, of_user=of_user)
+            self._erasing.update(steps)
 
-        purged = await self._db.write(job, sync=True)
-        await self._db.empty_log()
+        try:
+            try:
+                await self._db.write(begin, sync=True)
+            except UnavailableError:
+                self._refused.add(tenant, purge.tags, of_user=of_user)
+                raise
+            purged, *_ = [await purges.finish(self._db, step) for step in steps]
+        finally:
+            self._erasing.difference_update(steps)
+            self._log_is_stale = True
+        await self._db.shrink()
+        if await self._db.empty_log(patient=of_user):
+            self._log_is_stale = False
+        elif of_user:
+            raise UnavailableError(
+                "ledger",
+                "the entries are gone, but their text stays in its log while another program is "
+                "reading the file",
+            )
         return purged
 
     async def purges_since(self, tenant: str, clock: int) -> Sequence[frozenset[str]]:
         rows = self._select("SELECT tags FROM purges WHERE tenant = ? AND clock > ?", tenant, clock)
         return [frozenset(json.loads(row["tags"])) for row in rows]
 
-    async def add_feedback(self, feedback: Feedback) -> None:
-        sql = """INSERT INTO feedback VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+    async def add_feedback(
+        self, feedback: Feedback, seen: Snapshot | None = None, max_bytes: int = MAX_FEEDBACK_BYTES
+    ) -> bool:
+        sql = """INSERT INTO feedback VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT DO UPDATE SET correct = min(correct, excluded.correct),
-                     source = iif(excluded.correct, source, excluded.source)"""
-        row = (*_pair_columns(feedback), *astuple(feedback)[1:-2], feedback.source)
-        await self._db.write(lambda db: db.execute(sql, row), sync=True)
+                     source = iif(excluded.correct, source, excluded.source)
+                 RETURNING rowid"""
+        row = (*_pair_columns(feedback), *astuple(feedback)[1:-2], feedback.source, feedback.size)
+        tenant = feedback.audience.tenant
+
+        def job(db: Connection) -> bool:
+            _enrol(db, tenant)
+            if seen is not None and not _unpurged(db, tenant, seen):
+                return False
+            reclaiming.trim_feedback(db, tenant, max_bytes, db.execute(sql, row).fetchall()[0][0])
+            return True
+
+        return await self._db.write(job, sync=True)
 
     async def drop_feedback(self, items: Collection[Feedback]) -> None:
         sql = "DELETE FROM feedback WHERE tenant = ? AND pair = ? AND audience = ?"
@@ -251,6 +308,11 @@ class SqliteLedger(SqliteMisses):
         return {row["name"]: row["total"] for row in rows}
 
     async def claim(self, tenant: str, name: str, holder: str, seconds: float) -> bool:
+        if seconds > _SHORT_CLAIM:
+            sql = """INSERT INTO claims VALUES (?1, ?2, ?3, ?4 + ?5) ON CONFLICT DO UPDATE
+                     SET holder = ?3, expires = ?4 + ?5 WHERE holder = ?3 OR expires <= ?4"""
+            row = (tenant, name, holder, time.time(), seconds)
+            return await self._db.write(lambda db: db.execute(sql, row).rowcount > 0)
         if self._claims.get((tenant, name), (holder, 0))[0] != holder:
             return False
         self._claims[tenant, name] = holder, seconds
@@ -259,6 +321,8 @@ class SqliteLedger(SqliteMisses):
     async def release(self, tenant: str, name: str, holder: str) -> None:
         if self._claims.get((tenant, name), (None, 0))[0] == holder:
             self._claims.pop((tenant, name), None)
+        elif self._select(f"SELECT 1 {_CLAIM}", tenant, name, holder):
+            await self._db.write(lambda db: db.execute(f"DELETE {_CLAIM}", (tenant, name, holder)))
 
     async def take_rates(
         self, tenant: str, rates: Sequence[Rate], tokens: int
@@ -300,21 +364,22 @@ class SqliteLedger(SqliteMisses):
         return own
 
     async def sweep(self, now: float, limit: int, stale: Mapping[str, float] | None = None) -> int:
-        def job(db: Connection) -> int:
-            expired = """SELECT number FROM entries WHERE expires <= ?1 AND NOT EXISTS
-                (SELECT 1 FROM json_each(?2) WHERE key = tenant AND expires + value > ?1)"""
-            values = (now, json.dumps(stale or {}), limit)
-            dead = db.execute(f"{expired} UNION ALL {_REVISED} LIMIT ?3", values).fetchall()
-            _note_lost(db, (row[0] for row in dead), now)
-            sql = f"DELETE FROM entries WHERE number {_IN_LIST}"
-            swept = db.execute(sql, (_list(row[0] for row in dead),)).rowcount
-            if len(dead) < limit:
-                db.execute("UPDATE documents SET unswept = 0 WHERE unswept")
-                db.execute("DELETE FROM budgets WHERE expires <= ?", (now,))
-                _forget_old_records(db, now)
+        await self._refused.settle(self._db, now)
+        # Purges that a crash or a fault cut short.
+        for (step,) in self._select("SELECT step FROM erasing ORDER BY step"):
+            if step not in self._erasing:
+                await purges.finish(self._db, step)
+                self._log_is_stale = True
+        if swept := await self._db.write(
+            lambda db: reclaiming.sweep_entries(db, now, limit, stale or {}), frees=True
+        ):
             return swept
-
-        return await self._db.write(job)
+        while await self._db.write(lambda db: reclaiming.forget_old_records(db, now), frees=True):
+            pass
+        await self._db.shrink()
+        if self._log_is_stale:
+            self._log_is_stale = not await self._db.empty_log()
+        return 0
 
     async def lost(self, tenant: str) -> Sequence[Lost]:
         sql = "SELECT * FROM lost WHERE tenant = ? ORDER BY hits DESC, created DESC"
@@ -364,7 +429,8 @@ class SqliteLedger(SqliteMisses):
         return [row["tenant"] for row in self._select(sql)]
 
     async def entries(self, tenant: str) -> AsyncIterator[Sequence[Entry]]:
-        sql = "SELECT * FROM entries WHERE +tenant = ? AND number > ? ORDER BY number LIMIT ?"
+        sql = f"""SELECT * FROM entries WHERE tenant = ? AND number > ? AND {UNPURGED}
+                  ORDER BY number LIMIT ?"""
         last = 0
         while rows := self._select(sql, tenant, last, _BATCH):
             last = rows[-1]["number"]
@@ -373,8 +439,8 @@ class SqliteLedger(SqliteMisses):
     async def newest(
         self, tenant: str, before: int | None, limit: int
     ) -> Sequence[tuple[int, Entry]]:
-        sql = """SELECT * FROM entries INDEXED BY entries_in_order
-                 WHERE tenant = ? AND number < ? ORDER BY number DESC LIMIT ?"""
+        sql = f"""SELECT * FROM entries INDEXED BY entries_in_order
+                  WHERE tenant = ? AND number < ? AND {UNPURGED} ORDER BY number DESC LIMIT ?"""
         rows = self._select(sql, tenant, before or sys.maxsize, limit)
         return [(row["number"], _entry(row)) for row in rows]
 
@@ -393,13 +459,14 @@ class SqliteLedger(SqliteMisses):
 
     async def check(self) -> int:
         await self.cursor()
-        if self._db.write_failed:
-            sql = "INSERT INTO feed (question) VALUES (lower(hex(randomblob(16))))"
-            await self._db.write(lambda db: db.execute(sql))
-            self._db.write_failed = False
+        sql = "INSERT INTO feed (question) VALUES (lower(hex(randomblob(16))))"
+        await self._db.check(lambda db: db.execute(sql))
+        await self._refused.settle(self._db, time.time())
         return 0
 
     async def close(self) -> None:
+        with suppress(UnavailableError):
+            await self._refused.settle(self._db, time.time())
         self._db.close()
 
     def _select(self, sql: str, *parameters: object) -> list[Row]:
@@ -430,13 +497,24 @@ def _unpurged(db: Connection, tenant: str, seen: Snapshot) -> bool:
     return bool(head) and (head["epoch"], head["last_purge"]) == (seen.epoch, seen.last_purge)
 
 
-def _entries(db: Connection, tenant: str, questions: Collection[str]) -> list[Entry]:
+class _LongReadError(Exception):
+    pass
+
+
+def _entry_rows(db: Connection, tenant: str, questions: Collection[str], most: float) -> list[Row]:
+    """Newest first."""
     if not questions:
         return []
     # The plus keeps the planner off the tenant's index, which would read all of its entries.
     sql = f"""SELECT * FROM entries WHERE +tenant = ? AND question IN ({_marks(questions)})
-              AND NOT (waiting AND EXISTS ({_AWAITED})) ORDER BY number DESC"""
-    return [_entry(row) for row in db.execute(sql, (tenant, *questions))]
+              AND NOT (waiting AND EXISTS ({_AWAITED})) AND {UNPURGED}"""
+    rows = []
+    with closing(db.execute(sql, (tenant, *questions))) as found:
+        for row in found:
+            rows.append(row)
+            if (most := most - 1_000 - len(row["citations"]) - row["size"] // 100) < 0:
+                raise _LongReadError
+    return sorted(rows, key=lambda row: -row["number"])
 
 
 def _states(db: Connection, tenant: str, names: Collection[str]) -> States:
@@ -464,7 +542,7 @@ def _reported(db: Connection, tenant: str, pairs: Collection[str]) -> frozenset[
     return frozenset(row[0] for row in (db.execute(sql, (tenant, _list(pairs))) if pairs else ()))
 
 
-def _insert_entry(db: Connection, entry: Entry, waiting: bool) -> int | None:
+def _insert_entry(db: Connection, entry: Entry, waiting: bool) -> None:
     audience, question = entry.key.audience, entry.key.question
     db.execute("DELETE FROM entries WHERE question = ? AND variant = ?", (question, entry.variant))
     columns = {
@@ -488,64 +566,18 @@ def _insert_entry(db: Connection, entry: Entry, waiting: bool) -> int | None:
         "query": entry.query,
         "answer": entry.answer,
     }
-    sql = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+    sql = f"""INSERT INTO entries (number, {", ".join(columns)})
+              VALUES ({purges.NEXT_NUMBER}, {_marks(columns)})"""
     number = db.execute(sql, tuple(columns.values())).lastrowid
     db.executemany(
         "INSERT INTO citations VALUES (?, ?, ?, ?, ?, ?)",
         [(number, audience.tenant, *astuple(citation)) for citation in entry.citations],
     )
-    return number
-
-
-def _evict(db: Connection, entry: Entry, number: int | None, rules: TenantRules) -> None:
-    tenant = entry.key.audience.tenant
     db.execute(
         """DELETE FROM entries WHERE number IN (
                SELECT number FROM entries WHERE question = ?
                ORDER BY number DESC LIMIT -1 OFFSET ?)""",
-        (entry.key.question, MAX_VARIANTS),
-    )
-    while True:
-        head = _tenant(db, tenant)
-        if head["entries"] <= rules.max_entries and head["bytes"] <= rules.max_bytes:
-            return
-        sql = """DELETE FROM entries WHERE number = coalesce(
-                     (SELECT number FROM entries WHERE tenant = ?1 AND expires <= ?2),
-                     (SELECT entry FROM usage WHERE tenant = ?1 AND entry != ?3 ORDER BY used))"""
-        if not db.execute(sql, (tenant, entry.created, number)).rowcount:
-            return
-
-
-def _note_lost(db: Connection, swept: Iterable[int], now: float) -> None:
-    """An entry that is swept before its expiry was killed by a revision."""
-    sql = f"""INSERT INTO lost
-              SELECT e.tenant, question, partition, audience, tags, citations, hits, ?, query,
-                  wording_of
-              FROM entries e JOIN usage ON entry = number
-              WHERE number {_IN_LIST} AND +expires > ? ORDER BY number
-              ON CONFLICT DO UPDATE SET hits = hits + excluded.hits, created = excluded.created,
-                  tags = excluded.tags, citations = excluded.citations,
-                  wording_of = excluded.wording_of
-              RETURNING tenant"""
-    for tenant in {row[0] for row in db.execute(sql, (now, _list(swept), now))}:
-        db.execute(
-            """DELETE FROM lost WHERE rowid IN (
-                   SELECT rowid FROM lost WHERE tenant = ?
-                   ORDER BY hits DESC, created DESC LIMIT -1 OFFSET ?)""",
-            (tenant, MAX_LOST),
-        )
-
-
-def _forget_old_records(db: Connection, now: float) -> None:
-    lifetimes = {"events": EVENT_LIFETIME, "purges": LEASE_LIFETIME, "reviews": REVIEW_LIFETIME}
-    for table, lifetime in (*lifetimes.items(), ("lost", LOST_LIFETIME)):
-        db.execute(f"DELETE FROM {table} WHERE created < ?", (now - lifetime,))
-    db.execute("DELETE FROM feed WHERE seq <= (SELECT max(seq) FROM feed) - ?", (_FEED_LENGTH,))
-    db.execute(
-        """DELETE FROM reviews WHERE number IN (SELECT number FROM (
-               SELECT number, row_number() OVER (PARTITION BY tenant ORDER BY number DESC) AS place
-               FROM reviews) WHERE place > ?)""",
-        (MAX_REVIEWS,),
+        (question, MAX_VARIANTS),
     )
 
 

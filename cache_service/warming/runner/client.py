@@ -84,14 +84,15 @@ class ServiceClient:
             return Outcome(error.reason)
         if not response.is_success:
             return Outcome(Fate.FAILED, error_of(response))
-        if for_lookup:
+        ours = response.headers.get("cache-status", "").rpartition(", ")[2]
+        status = dict(part.partition("=")[::2] for part in ours.split("; "))
+        # A deferred store may yet be refused, and only one that is waited for can be reported.
+        if for_lookup or (status.get("detail") == Reason.DEFERRED and "fallback" not in status):
             try:
                 reply = dict(response.json())
             except MISSHAPEN:
                 return Outcome(Reason.UNSUPPORTED)
             return await self.store(line, lease, reply=reply)
-        ours = response.headers.get("cache-status", "").rpartition(", ")[2]
-        status = dict(part.partition("=")[::2] for part in ours.split("; "))
         if "fallback" in status:
             return Outcome(Fate.FAILED, f"the fallback {status['fallback']} answered in its place")
         if "stored" in status:

@@ -1,7 +1,7 @@
 """Says whether a line of a warming file is worth paying for, and keeps its answer."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from cache_service.cache import search, store
@@ -16,6 +16,7 @@ from cache_service.core.results import StoreResult
 from cache_service.gateway.billing.accounts import Accounts
 from cache_service.gateway.protocols.answers import reply_saying
 from cache_service.gateway.replies import to_store
+from cache_service.gateway.requests.call import Call
 from cache_service.gateway.upstream.forwarding import usage_of
 from cache_service.gateway.upstream.routes import Choice
 from cache_service.gateway.wire import MISSHAPEN, Json
@@ -43,6 +44,7 @@ class Order:
 class Planner:
     parts: Parts
     accounts: Accounts
+    spend: Callable[[Call, int | None], Awaitable[None]]
 
     async def plan(self, order: Order, earlier_lease: str | None) -> Plan:
         """A forecast, to save the price of a call. The store makes the checks that count."""
@@ -105,6 +107,8 @@ class Planner:
             # OpenAI's batch results name the default tier.
             spent = usage and replace(usage, tier="batch")
             self.accounts.forwarded(call, order.choice.backend, spent, bypass=False)
+            if spent:
+                await self.spend(call, self.accounts.cost(call, order.choice.backend, spent))
         return result
 
     async def keep_wordings(self, order: Order, lease: str) -> StoreResult:
