@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 async def apart(size: int, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Do the work, on a thread if its input has many bytes. It must change nothing shared."""
+    """Do the work, on a thread if its input has many bytes. What it shares needs a lock."""
     if size <= LARGE:
         return work(*args, **kwargs)
 

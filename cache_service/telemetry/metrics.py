@@ -81,7 +81,7 @@ class Metrics:
         """A counter cannot fall, so what a prompt-cache write costs extra has its own account."""
         if nanodollars is not None:
             account = account if nanodollars >= 0 else f"{account}_extra"
-            self.proxy_dollars.labels(tenant, account).inc(abs(nanodollars) / NANO)
+            series(self.proxy_dollars, tenant, account).inc(abs(nanodollars) / NANO)
 
     def stage(self, tenant: str, stage: Stage) -> "_Timed":
         """Time a stage, with its wait for a model. One that fails is timed too."""

@@ -10,6 +10,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
+from cache_service.api.direct import DirectRoute
 from cache_service.api.problems import MEDIA_TYPE, Problem
 from cache_service.api.providers.paths import address_of, protocols_of, unknown_route
 from cache_service.api.providers.request import read_call
@@ -31,7 +32,7 @@ _BODY: dict[str, Any] = {
     }
 }
 
-router = APIRouter(tags=["Proxy"])
+router = APIRouter(tags=["Proxy"], route_class=DirectRoute)
 log = logging.getLogger(__name__)
 
 

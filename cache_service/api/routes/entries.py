@@ -5,6 +5,7 @@ from pydantic_core import to_json
 
 from cache_service.api.auth import Caller
 from cache_service.api.body import described
+from cache_service.api.direct import DirectRoute
 from cache_service.api.problems import documented
 from cache_service.api.routes.schemas import (
     LookupBody,
@@ -21,7 +22,7 @@ from cache_service.core.large import size_of
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
 
-router = APIRouter(prefix="/v1", tags=["Entries"], responses=documented(401, 403, 422, 503))
+router = APIRouter(prefix="/v1", tags=["Entries"], route_class=DirectRoute, responses=documented(401, 403, 422, 503))
 WITH_BODY = documented(400, 413)
 
 

@@ -25,7 +25,7 @@ from cache_service.gateway.prompt_cache.placement import Diagnosis, Outcome
 from cache_service.gateway.requests.call import Call, Purpose
 from cache_service.gateway.upstream.backends import Backend
 from cache_service.storage.ports import CounterStore
-from cache_service.telemetry.metrics import Metrics
+from cache_service.telemetry.metrics import Metrics, series
 
 MAX_MODELS = 200
 _OTHERS = "(other)"
@@ -59,14 +59,14 @@ class Accounts:
         self._add(call, {f"{account}.{name}": n for name, n in (tokens | money).items()})
         self._metrics.book(call.tenant, account, cost)
         for kind, count in tokens.items():
-            self._metrics.proxy_tokens.labels(call.tenant, account, kind).inc(count)
+            series(self._metrics.proxy_tokens, call.tenant, account, kind).inc(count)
 
     def cost(self, call: Call, backend: Backend, usage: Usage) -> int | None:
         return self._prices.cost(usage, backend, call.model or "", self._clock())
 
     def failed(self, call: Call) -> None:
         """Kept under no model, since the name may be the very thing that was wrong."""
-        self._metrics.proxy_requests.labels(call.tenant, "errors").inc()
+        series(self._metrics.proxy_requests, call.tenant, "errors").inc()
         self._pending[call.tenant][count_name("", "errors")] += 1
 
     def noted(self, call: Call, event: str) -> None:
@@ -83,7 +83,7 @@ class Accounts:
                 self._pending[call.tenant][route_count_name(route, field)] += count
 
     def served(self, call: Call, backend: Backend, stored: Usage | None) -> None:
-        self._metrics.proxy_requests.labels(call.tenant, "hits").inc()
+        series(self._metrics.proxy_requests, call.tenant, "hits").inc()
         self._add(call, {"hits": 1})
         self.saved(call, backend, stored)
 
@@ -112,7 +112,7 @@ class Accounts:
             self._book(call, "prompt", net, read=read, written=written)
 
     def forwarded_free(self, call: Call) -> None:
-        self._metrics.proxy_requests.labels(call.tenant, "bypasses").inc()
+        series(self._metrics.proxy_requests, call.tenant, "bypasses").inc()
         self._add(call, {"bypasses": 1})
 
     def diagnosed(self, call: Call, diagnosis: Diagnosis) -> None:
@@ -156,4 +156,5 @@ class Accounts:
 
 
 def _model(call: Call) -> str:
-    return "".join(filter(str.isprintable, (call.model or "")[:128])) or "(none)"
+    name = (call.model or "")[:128]
+    return (name if name.isprintable() else "".join(filter(str.isprintable, name))) or "(none)"

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
+from cache_service.cache.apart import apart
 from cache_service.core.errors import UnavailableError
 from cache_service.core.question import digest
 from cache_service.core.quota import Budget, Rate, Shortfall
@@ -63,7 +64,7 @@ class Quotas:
         if limits == _NO_LIMITS and pattern is None:
             yield
             return
-        guess = estimate_by_kind(call)
+        guess = await apart(len(call.raw), estimate_by_kind, call)
         async with AsyncExitStack() as stack:
             if may_cost(call) and (budgets := budgets_of(call, limits, self._clock())):
                 await stack.enter_async_context(self._held(target, budgets, guess, attempt))

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -111,6 +112,8 @@ class PromptCache:
     def __init__(self) -> None:
         self._uses = LRUCache[bytes, tuple[float, tuple[float, ...], int | None]](_PREFIXES)
         self._last = LRUCache[bytes, list[Block]](_PROMPT_BYTES, getsizeof=_weight)
+        self._lock = threading.Lock()
+        """A large request is placed on a thread of its own."""
 
     def place(self, call: Call, body: Json, backend: Backend, now: float) -> Placement:
         api, model = call.api, call.model or ""
@@ -146,7 +149,8 @@ class PromptCache:
         for boundary in boundaries:
             kept = [life.seconds for marked, life in marks if marked.tokens >= boundary.tokens]
             assumed = choices[0].seconds if choices and callers_own else None
-            self._uses[boundary.name] = now, boundary.gaps, max(kept, default=assumed)
+            with self._lock:
+                self._uses[boundary.name] = now, boundary.gaps, max(kept, default=assumed)
         left_unmarked = None
         if choices and not marks and not callers_own:
             left_unmarked = Outcome.TOO_RARE if may_edit and places else Outcome.UNMARKED
@@ -163,11 +167,13 @@ class PromptCache:
         fixed = sum(block.fixed for block in blocks)
         running, tokens, found = hashlib.sha256(stream), 0, []
         for index, block in enumerate(blocks):
-            running.update(f"\n{block.role}\n".encode(errors="replace") + block.encoded)
+            running.update(f"\n{block.role}\n".encode(errors="replace"))
+            running.update(block.encoded)
             tokens += block.tokens
             if index >= (fixed if block.fixed else len(blocks)) - _BOUNDARIES:
                 name = running.digest()[:16]
-                last, gaps, lifetime = self._uses.get(name, (None, (), None))
+                with self._lock:
+                    last, gaps, lifetime = self._uses.get(name, (None, (), None))
                 if last is not None:
                     gaps = (*gaps, now - last)[-_GAPS:]
                 found.append(_Boundary(block, name, tokens, gaps, lifetime))
@@ -177,10 +183,11 @@ class PromptCache:
         self, stream: bytes, blocks: list[Block], head: _Boundary | None
     ) -> Divergence | None:
         """Only a fixed part never seen before has diverged: applications may take turns."""
-        fixed, last = [block for block in blocks if block.fixed], self._last.get(stream)
+        fixed = [block for block in blocks if block.fixed]
         if head is None or _weight(fixed) > _PROMPT_BYTES:
             return None
-        self._last[stream] = fixed
+        with self._lock:
+            last, self._last[stream] = self._last.get(stream), fixed
         return diverge(last, fixed) if last and not head.gaps else None
 
 

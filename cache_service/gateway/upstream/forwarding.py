@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 
+from cache_service.cache.apart import apart
 from cache_service.core.question import digest
 from cache_service.core.reasons import Reason
 from cache_service.gateway.billing.accounts import Accounts
@@ -109,7 +110,7 @@ class Forwarder:
         self, miss: Miss, outlet: Outlet, attempt: Attempt, *, stream_usage: bool
     ) -> Answer:
         call, backend, attempt.failed = miss.call, miss.backend, False
-        content, placement = self._prepare(call, backend, stream_usage=stream_usage)
+        content, placement = await apart(len(call.raw), self._prepare, call, backend, stream_usage=stream_usage)
         trace, withheld = CallTrace(self.metrics, call, backend), list[bytes]()
         emit = trace.timing_first(withheld.append if miss.checks else outlet.emit)
         relay, parsed = Relay(call, backend, emit), None

@@ -58,8 +58,8 @@ class _Line:
 class Worker:
     """A free thread goes to the tenant that has had least model time.
 
-    One thread more than `threads` is kept for tenants with no call running, so that a quiet
-    tenant does not wait even for the end of a busy one's call.
+    One thread more than `threads` is kept for quiet tenants, so that they do not wait even for
+    the end of a busy one's call. No tenant holds more than `threads`.
     """
 
     def __init__(self, name: str, *, threads: int, deadline: float, queue: int) -> None:
@@ -145,7 +145,7 @@ class Worker:
     def _start_next(self) -> None:
         while self._running <= self._size:
             only_spare = self._running == self._size
-            able = [line for line in self._backlogged if not (only_spare and line.running)]
+            able = [line for line in self._backlogged if not only_spare or self._is_quiet(line)]
             if not able:
                 return
             line = min(able, key=lambda line: line.used + len(line.running) * self._usual_seconds)
@@ -157,6 +157,10 @@ class Worker:
             work = asyncio.wrap_future(self._threads.submit(self._watched, call.job))
             work.add_done_callback(partial(self._finished, line, call, time.monotonic()))
             call.started.set_result(work)
+
+    def _is_quiet(self, line: _Line) -> bool:
+        within_share = len(line.running) < self._size and not line.deferred
+        return not line.running or (within_share and line.overruns <= _OVERLOADED)
 
     def _leave(self, line: _Line, call: _Call) -> None:
         line.waiting.pop(call, None)
