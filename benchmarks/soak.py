@@ -167,7 +167,9 @@ class Soak:
             if not self.going:
                 return
             tenant, filters = PLACES[place]
-            await self.until_done(tenant, "purge", filters or {"all": True}, self.model.purges[place])
+            await self.until_done(
+                tenant, "purge", filters or {"all": True}, self.model.purges[place]
+            )
 
     async def restart(self, every: float) -> None:
         """Only the second, by a kill and a clean stop in turn, so the first shows any leak."""
@@ -206,17 +208,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3_600)
     seconds = parser.parse_args().seconds
-    with tempfile.TemporaryDirectory() as scratch, RedisServer(scratch) as redis:
-        with running(Path(scratch), {"redis_url": redis.url, "timeout": 20}) as replicas:
-            run = asyncio.run(soak(replicas, redis, seconds))
-    print(f"In {seconds:g} s:", *(f"  {n:8,} {name}" for name, n in sorted(run.counts.items())), sep="\n")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        RedisServer(scratch) as redis,
+        running(Path(scratch), {"redis_url": redis.url, "timeout": 20}) as replicas,
+    ):
+        run = asyncio.run(soak(replicas, redis, seconds))
+    print(
+        f"In {seconds:g} s:",
+        *(f"  {n:8,} {name}" for name, n in sorted(run.counts.items())),
+        sep="\n",
+    )
     print("The peak in each quarter of the run, and the last against the third:")
     for name, values in run.samples.items():
         peaks = [max(values[at : at + SAMPLES // 4]) for at in range(0, SAMPLES, SAMPLES // 4)]
         growth = peaks[3] / peaks[2]
         verdict = "flat" if growth < FLAT else "GROWING"
         print(f"  {name:20}", *(f"{peak:14,}" for peak in peaks), f"{growth:5.2f} {verdict}")
-    print(f"Replies that broke the rules: {len(run.model.faults)}", *run.model.faults[:20], sep="\n")
+    print(
+        f"Replies that broke the rules: {len(run.model.faults)}", *run.model.faults[:20], sep="\n"
+    )
     sys.exit(bool(run.model.faults) or not run.counts["lookup: exact"])
 
 

@@ -92,6 +92,7 @@ class EntryStore(Protocol):
 
     async def wordings(self, tenant: str, question: str) -> Sequence[Entry]:
         """The entries that are further wordings of that question."""
+
     async def trim(self, tenant: str, rules: TenantRules, now: float, keep: str = "") -> int:
         """Evict a batch towards the tenant's limits: expired entries, then the least recently used.
 

@@ -9,8 +9,9 @@ import pytest
 
 from cache_service import Question
 from cache_service.api.app import create_app
+from cache_service.cache.keys import request_for
 from cache_service.cache.maintenance import backlog
-from cache_service.console.trial import try_question
+from cache_service.console.trial import try_request
 from tests.gateway.clients import Sdk
 from tests.gateway.provider import until
 from tests.support import PARAPHRASE, STORED, eventually, post, serving
@@ -123,7 +124,7 @@ async def test_a_tenants_own_budget_python_callers_and_trials_wait(connect, serv
         waiting = asyncio.gather(
             post(own, "lookup", query=PARAPHRASE),
             service.cache.lookup(asked),
-            try_question(service, asked),
+            try_request(service, request_for(service, asked)),
         )
         await asyncio.sleep(0.1)
     over_http, *in_process = await waiting

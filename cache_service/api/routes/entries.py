@@ -22,7 +22,12 @@ from cache_service.core.large import size_of
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
 
-router = APIRouter(prefix="/v1", tags=["Entries"], route_class=DirectRoute, responses=documented(401, 403, 422, 503))
+router = APIRouter(
+    prefix="/v1",
+    tags=["Entries"],
+    route_class=DirectRoute,
+    responses=documented(401, 403, 422, 503),
+)
 WITH_BODY = documented(400, 413)
 
 

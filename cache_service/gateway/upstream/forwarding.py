@@ -110,7 +110,9 @@ class Forwarder:
         self, miss: Miss, outlet: Outlet, attempt: Attempt, *, stream_usage: bool
     ) -> Answer:
         call, backend, attempt.failed = miss.call, miss.backend, False
-        content, placement = await apart(len(call.raw), self._prepare, call, backend, stream_usage=stream_usage)
+        content, placement = await apart(
+            len(call.raw), self._prepare, call, backend, stream_usage=stream_usage
+        )
         trace, withheld = CallTrace(self.metrics, call, backend), list[bytes]()
         emit = trace.timing_first(withheld.append if miss.checks else outlet.emit)
         relay, parsed = Relay(call, backend, emit), None

@@ -131,6 +131,7 @@ class RedisLedger(RedisMisses):
         labelled = label_range(records.tag_label("wording_of", question))
         pages = self._entries(tenant, *labelled, records.WHOLE)
         return [entry async for page in pages for entry in page if entry.wording_of == question]
+
     async def trim(self, tenant: str, rules: TenantRules, now: float, keep: str = "") -> int:
         return int(await self._call(tenant, "evict", keep, now, rules.max_entries, rules.max_bytes))
 
