@@ -46,7 +46,7 @@ class Subject:
 
     def body(self, wording: int) -> dict:
         query = WORDINGS[self.language][wording]
-        return {"query": query, "context": self.topic, **PLACES[self.place][1]}
+        return {"query": query, "context": [self.topic, self.language], **PLACES[self.place][1]}
 
 
 @dataclass
@@ -127,6 +127,7 @@ class Soak:
             self.counts[route] += 1
             return response.raise_for_status().json()
         self.counts["sent to a replica that was down"] += 1
+        await asyncio.sleep(0.01)
         return None
 
     async def until_done(self, tenant: str, route: str, body: dict, calls: list[Call]) -> None:
@@ -190,8 +191,6 @@ class Soak:
             self.samples["A replica's memory"].append(process.memory_info().rss)
             self.samples["Its disk"].append(sum(path.stat().st_size for path in files))
             self.samples["Redis's memory"].append(self.redis.admin.info("memory")["used_memory"])
-            entries = (self.redis.admin.hlen(key) - 1 for key in self.redis.admin.keys("*:rows"))
-            self.samples["Entries"].append(sum(entries))
         self.going = False
 
 
