@@ -51,7 +51,8 @@ async def _beside_a_bare_route(run: Run, name: str, settings: str, target: float
     folder, replies, shares = run.scratch / name, {}, []
     with servers.service(folder, settings) as ours:
         await drive(ours.url, map(store, TEXTS), 4, expect=b'"stored":true')
-        await drive(ours.url, [lookup(TEXTS[0])], expect=EXACT, replies=replies)
+        # `Client` reads the explanation too.
+        await drive(ours.url, [lookup(TEXTS[0], explain=True)], expect=EXACT, replies=replies)
         body = replies.popitem()[1][1].partition(b"\r\n\r\n")[2].decode()
         with servers.stand_in(folder, "bare", BARE_REPLY=body) as bare:
             loads = (
