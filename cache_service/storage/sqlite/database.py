@@ -127,7 +127,8 @@ class Database:
         def batch(db: sqlite3.Connection) -> bool:
             if (free := _pragma(db, "freelist_count")) < _FREED_PAGES:
                 return False
-            db.execute(f"PRAGMA incremental_vacuum({_FREED_PAGES})").fetchall()
+            # `execute` steps a statement with no columns only once, which frees one page.
+            db.executescript(f"PRAGMA incremental_vacuum({_FREED_PAGES})")
             return bool(_pragma(db, "freelist_count") < free)
 
         shrunk = False
