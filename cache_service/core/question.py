@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TypedDict
 
-from cache_service.core import limits
+from cache_service.core import large, limits
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.text import normalise
 
@@ -16,7 +16,12 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 def digest(*parts: object) -> str:
     """A stable 128-bit hash of JSON values. Key order is ignored; field boundaries are not."""
-    return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
+    if not large.is_apart.get():
+        return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
+    hashed = hashlib.sha256()
+    for piece in large.pieces(parts, _CANONICAL):
+        hashed.update(piece.encode())
+    return hashed.hexdigest()[:32]
 
 
 class Also(TypedDict, total=False):

@@ -30,6 +30,10 @@ class Metrics:
         self.registry = CollectorRegistry()
         self.lookups = self.counter("lookups", "Lookups by outcome", "tenant", "reason")
         self.stores = self.counter("stores", "Stores by outcome", "tenant", "reason")
+        self.deferred_stores = self.counter("stores_deferred", "Left to the background", "tenant")
+        self.waiting_stores = Gauge(
+            "cache_service_stores_waiting", "Deferred stores", ["tenant"], registry=self.registry
+        )
         self.revisions = self.counter("revisions", "Revisions by outcome", "tenant", "reason")
         self.faults = self.counter("faults", "Calls that a model or store failed", "component")
         self.proxy_requests = self.counter("proxy_requests", "By outcome", "tenant", "outcome")
@@ -77,7 +81,7 @@ class Metrics:
         """A counter cannot fall, so what a prompt-cache write costs extra has its own account."""
         if nanodollars is not None:
             account = account if nanodollars >= 0 else f"{account}_extra"
-            self.proxy_dollars.labels(tenant, account).inc(abs(nanodollars) / NANO)
+            series(self.proxy_dollars, tenant, account).inc(abs(nanodollars) / NANO)
 
     def stage(self, tenant: str, stage: Stage) -> "_Timed":
         """Time a stage, with its wait for a model. One that fails is timed too."""

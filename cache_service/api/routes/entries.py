@@ -5,6 +5,7 @@ from pydantic_core import to_json
 
 from cache_service.api.auth import Caller
 from cache_service.api.body import described
+from cache_service.api.direct import DirectRoute
 from cache_service.api.problems import documented
 from cache_service.api.routes.schemas import (
     LookupBody,
@@ -15,12 +16,19 @@ from cache_service.api.routes.schemas import (
     StoreReply,
     audiences,
 )
-from cache_service.api.state import body_of, caller_of, service_of
+from cache_service.api.state import body_of, budget_of, caller_of, service_of
+from cache_service.cache.apart import apart
 from cache_service.core.entries import Entry
+from cache_service.core.large import size_of
 from cache_service.core.limits import check_text
 from cache_service.core.results import LookupResult
 
-router = APIRouter(prefix="/v1", tags=["Entries"], responses=documented(401, 403, 422, 503))
+router = APIRouter(
+    prefix="/v1",
+    tags=["Entries"],
+    route_class=DirectRoute,
+    responses=documented(401, 403, 422, 503),
+)
 WITH_BODY = documented(400, 413)
 
 
@@ -33,13 +41,14 @@ async def lookup(request: Request) -> Response:
     body = await body_of(request, LookupBody)
     also = audiences(body.also)
     caller.require_scope(body.scope, also)
-    cache, question = service_of(request).cache, body.question(caller.tenant)
-    result = await cache.lookup(
-        question,
-        min_confidence=body.min_confidence or 0.0,
-        match=body.match or "semantic",
-        also=also,
-    )
+    question = await apart(size_of(body.context), body.question, caller.tenant)
+    with budget_of(request, caller):
+        result = await service_of(request).cache.lookup(
+            question,
+            min_confidence=body.min_confidence or 0.0,
+            match=body.match or "semantic",
+            also=also,
+        )
     return Response(_render(result, explain=body.explain), media_type="application/json")
 
 
@@ -60,7 +69,7 @@ async def store(request: Request) -> StoreReply:
     body = await body_of(request, StoreBody)
     caller.require_scope(body.scope)
     result = await service_of(request).cache.store(
-        body.question(caller.tenant),
+        await apart(size_of(body.context), body.question, caller.tenant),
         body.answer,
         ttl=body.ttl,
         lease=body.lease,

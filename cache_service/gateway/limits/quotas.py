@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
+from cache_service.cache.apart import apart
 from cache_service.core.errors import UnavailableError
 from cache_service.core.question import digest
 from cache_service.core.quota import Budget, Rate, Shortfall
@@ -22,6 +23,7 @@ from cache_service.gateway.limits.allowances import (
 )
 from cache_service.gateway.limits.fair_queue import FairQueue, QueueFullError
 from cache_service.gateway.protocols.endpoints import Kind
+from cache_service.gateway.requests.call import Call
 from cache_service.gateway.upstream.forwarding import Attempt
 from cache_service.gateway.upstream.routes import Progress, Target, matching
 from cache_service.settings.limits import ModelLimits, TenantLimits
@@ -62,7 +64,7 @@ class Quotas:
         if limits == _NO_LIMITS and pattern is None:
             yield
             return
-        guess = estimate_by_kind(call)
+        guess = await apart(len(call.raw), estimate_by_kind, call)
         async with AsyncExitStack() as stack:
             if may_cost(call) and (budgets := budgets_of(call, limits, self._clock())):
                 await stack.enter_async_context(self._held(target, budgets, guess, attempt))
@@ -175,6 +177,12 @@ class Quotas:
         self._settling.add(task)
         task.add_done_callback(self._settling.discard)
         await asyncio.shield(task)
+
+    async def spend(self, call: Call, cost: int | None) -> None:
+        """Charge to the budgets a call that was made elsewhere, in a provider's batch."""
+        now = self._clock()
+        if cost and (budgets := budgets_of(call, self._tenants[call.tenant].limits, now)):
+            await self._finish(self._ledger.settle(call.tenant, "", budgets, cost, now))
 
     async def close(self) -> None:
         await asyncio.gather(*self._settling)
