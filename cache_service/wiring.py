@@ -31,7 +31,7 @@ from cache_service.matching.detect import load_detector
 from cache_service.matching.lexicon import load_lexicon
 from cache_service.matching.matcher import Matcher
 from cache_service.matching.models.encoders import Embedder, Judge
-from cache_service.matching.models.prepared import SHIPPED_ADAPTER, Manifest, Prepared, prepare
+from cache_service.matching.models.prepared import Manifest, Prepared, prepare
 from cache_service.matching.models.runtime import choose_device, usable_cores
 from cache_service.matching.policy import Policies
 from cache_service.matching.reuse import Reuse
@@ -71,10 +71,10 @@ class Service(Parts):
 
 
 def prepare_models(settings: ModelSettings) -> tuple[Prepared, Prepared]:
-    device, adapter = choose_device(settings.device), settings.adapter or SHIPPED_ADAPTER
+    device = choose_device(settings.device)
     return (
         prepare("embedder", settings.embedder, settings.cache_dir, device=device),
-        prepare("judge", settings.judge, settings.cache_dir, adapter, device),
+        prepare("judge", settings.judge, settings.cache_dir, settings.adapter_path, device),
     )
 
 

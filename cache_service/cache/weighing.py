@@ -15,8 +15,8 @@ from cache_service.matching.guards.language import languages_differ
 from cache_service.matching.guards.people import names_differ
 from cache_service.matching.guards.vetoes import veto
 from cache_service.matching.matcher import Verdict, similarity
-from cache_service.matching.prefilter import _shared_spelling as shared_spelling
 from cache_service.matching.prefilter import is_promising
+from cache_service.matching.spelling import shared_spelling
 
 _OPTIONAL_GUARDS = {
     Reason.DIFFERENT_NAME: names_differ,
@@ -145,7 +145,9 @@ class Weighing:
     async def _judge(self, one: Neighbour) -> Verdict:
         audience = self.request.key.audience
         with self.parts.metrics.stage(audience.tenant, "judge"):
-            verdict = await self.parts.matcher.verify(audience, one.wording.query, self._query)
+            verdict = await self.parts.matcher.verify(
+                audience, one.wording.query, self._query, one.cosine
+            )
         self._judged += verdict.veto is None
         return verdict
 

@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from cache_service.cli.common import Config, plain_errors
+from cache_service.cli.measuring import Encoding
+from cache_service.cli.tuning import SkipUnlabelled
 from cache_service.core.errors import SetupError
 
 app = typer.Typer(
@@ -24,17 +26,36 @@ def _check_folder(out: Path) -> None:
 @app.command()
 def judge(
     out: Out,
-    config: Config = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="Labelled pairs, topics or exported feedback. By default, the shipped fit sets.",
+            show_default=False,
+        ),
+    ] = None,
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the pairs.")] = 2,
+    skip_unlabelled: SkipUnlabelled = False,
+    encoding: Encoding = "utf-8",
+    config: Config = None,
 ) -> None:
-    """Fit an adapter for models.judge on the shipped fit split. Use it as models.adapter."""
+    """Fit the judge further, and say whether to adopt the result. A stopped run resumes."""
     from cache_service.settings.root import load_settings
-    from cache_service.tuning.files.pairs import shipped_pairs
+    from cache_service.tuning.files.inputs import FITTED_ON, read_labelled
     from cache_service.tuning.fit.judge import fit_judge
 
     with plain_errors():
         _check_folder(out)
-        fit_judge(load_settings(config).models.judge, shipped_pairs("fit"), out, epochs=epochs)
+        models, sources = load_settings(config).models, files or FITTED_ON
+        data = read_labelled(sources, encoding=encoding, skip_unlabelled=skip_unlabelled)
+        rehearsal = read_labelled([name for name in FITTED_ON if name not in sources])
+        comparison = fit_judge(models, data, rehearsal, out, epochs=epochs)
+    typer.echo(comparison)
+    typer.echo(
+        f"Adopt it: set models.adapter to {out}, then run `cache-service tune`."
+        if comparison.adopt
+        else f"Keep the current judge: {out} is not shown to be better. More pairs may change that."
+    )
 
 
 @app.command()

@@ -32,8 +32,8 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[FILE]...",
-        help="Pairs with the columns a, b and same, as JSONL, CSV, TSV or xlsx; or builtin:test, "
-        "builtin:calibration or builtin:outside.",
+        help="Pairs with the columns a, b and same, as JSONL, CSV, TSV or xlsx; topics; or a "
+        "shipped set, such as builtin:test or builtin:topics-test.",
         show_default=False,
     ),
 ]

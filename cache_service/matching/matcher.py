@@ -82,12 +82,12 @@ class Matcher:
                 self._readings[key] = reading
         return reading
 
-    async def verify(self, audience: Audience, stored: str, query: str) -> Verdict:
+    async def verify(self, audience: Audience, stored: str, query: str, cosine: float) -> Verdict:
         key = (audience.tenant, audience.user, digest(stored, query, audience.language))
         before = self._forgettings
         if (verdict := self._verdicts.get(key)) is None:
             verdict = await self._judging.run(
-                lambda: self._verify(stored, query, audience.language), audience.tenant
+                lambda: self._verify(stored, query, audience.language, cosine), audience.tenant
             )
             if before == self._forgettings:
                 self._verdicts[key] = verdict
@@ -98,10 +98,11 @@ class Matcher:
         kinds = kinds_of(text, vector, self.embedder.manifest.identity)
         return Reading(None if vector is None else vector.astype("<f4").tobytes(), kinds)
 
-    def _verify(self, stored: str, query: str, language: str) -> Verdict:
+    def _verify(self, stored: str, query: str, language: str, cosine: float) -> Verdict:
         if reason := veto(stored, query, language):
             return Verdict(reason)
-        confidence = self.judge.confidence(stored, query)
+        known = self.judge.knows_cosines_of(self.embedder)
+        confidence = self.judge.confidence(stored, query, cosine if known else None)
         if confidence is not None and (parts := differing_parts(stored, query)):
             confidence = min(confidence, self.judge.confidence(*parts) or 0.0)
         return Verdict(Reason.EXACT_ONLY if confidence is None else None, confidence)
@@ -123,7 +124,7 @@ class Matcher:
     async def probe(self) -> None:
         """Run both models once. That warms them, and clears a fault that has passed."""
         await self._embedding.run(lambda: self._read("Is it on?"))
-        await self._judging.run(lambda: self._verify("Is it on?", "Is this on?", "en"))
+        await self._judging.run(lambda: self._verify("Is it on?", "Is this on?", "en", 0.9))
 
     def close(self) -> None:
         self._embedding.close()

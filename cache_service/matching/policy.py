@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from cache_service.core.policy import Thresholds
 from cache_service.matching.models.prepared import FITTED, Manifest
 
-SHIPPED_POLICY = FITTED / "policy.json"
+SHIPPED_POLICIES = (FITTED / "policy.json", FITTED / "policy-2.json")
+"""One for each shipped judge."""
 UNTUNED = Thresholds(0.99)
 """For models that nobody has measured: strict, but with no known bound on false hits."""
 
@@ -60,8 +61,8 @@ class Policies:
         self._path = path
         self._arithmetic = judge.arithmetic
         self._models = (embedder.identity, judge.identity)
-        shipped = Policy.read(SHIPPED_POLICY)
-        self._shipped = shipped.default if self._fits(shipped) else None
+        shipped = map(Policy.read, SHIPPED_POLICIES)
+        self._shipped = next((policy.default for policy in shipped if self._fits(policy)), None)
         self._policy: Policy | None = None
         self._seen: object = None
         self._problem: str | None = None

@@ -1,5 +1,6 @@
 """The `[models]` table."""
 
+from pathlib import Path
 from typing import Literal
 
 from platformdirs import user_cache_path
@@ -9,7 +10,12 @@ from pydantic import (
     PositiveInt,
 )
 
-from cache_service.matching.models.prepared import DEFAULT_EMBEDDER, DEFAULT_JUDGE
+from cache_service.matching.models.prepared import (
+    DEFAULT_EMBEDDER,
+    DEFAULT_JUDGE,
+    NAMED_ADAPTERS,
+    SHIPPED_ADAPTER,
+)
 from cache_service.settings.section import Location, Section
 
 
@@ -24,3 +30,7 @@ class ModelSettings(Section):
     queue: PositiveInt = 128
     candidates: int = Field(12, ge=8, le=100)
     judged: int = Field(3, ge=1, le=100)
+
+    @property
+    def adapter_path(self) -> Path:
+        return NAMED_ADAPTERS.get(str(self.adapter), self.adapter or SHIPPED_ADAPTER)

@@ -98,7 +98,7 @@ def test_a_damaged_score_cache_costs_only_time(figures, jsonl, tmp_path):
 def test_a_model_fault_is_an_error_and_never_a_score(run, figures, jsonl, models, monkeypatch):
     path = jsonl(CLEAR[0])
     with monkeypatch.context() as patch:
-        patch.setattr(models.judge, "confidence", lambda a, b: 1 / 0)
+        patch.setattr(models.judge, "confidence", lambda *pair: 1 / 0)
         assert "Error: lookup" in run("eval", path, status=2).stderr
     assert figures("eval", path)["hit_rate"] == 1
 

@@ -67,7 +67,7 @@ def test_quotation_marks_in_an_unquoted_tsv_are_text(saved):
         ("p.csv", "a,b,same\nc,d,\n", "line 2: .*--skip-unlabelled"),
         ("p.csv", "a,b,same\nwell, c,d,1\n", "line 2: has more cells"),
         ("p.csv", 'a,b,same\n"c,d,1\ne,f,0\n', "line 2: has a stray or unclosed"),
-        ("p.csv", "a,b,same,lang\nc,d,1,Klingonese\n", "line 2: `language` is not"),
+        ("p.csv", "a,b,same,lang\nc,d,1,Klingonese\n", "line 2: `lang` is 'klingonese'"),
         ("p.csv", "a,b,label,is_duplicate\nc,d,1,0\n", "could each be the column 'same'"),
         ("p.csv", "c,d,1\n", "no header row"),
         ("p.csv", "a,b,same\n", "has no rows"),

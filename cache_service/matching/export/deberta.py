@@ -12,12 +12,15 @@ import torch
 from torch import Tensor, nn
 from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 
+_EXIT_WIDTH = 128
+
 
 def is_supported(model: Any) -> bool:
     config = model.config
     return (
         config.model_type == "deberta-v2"
         and config.relative_attention
+        and config.type_vocab_size <= 1
         and getattr(config, "share_att_key", False)
         and getattr(config, "position_buckets", 0) > 0
         and set(config.pos_att_type) == {"c2p", "p2c"}
@@ -32,6 +35,8 @@ class ShortDeberta(nn.Module):
         super().__init__()
         self.model = model
         self.window = window
+        self.depth = model.config.num_hidden_layers
+        self.exit_depth = 2 * self.depth // 3
         self.heads = model.config.num_attention_heads
         encoder = model.deberta.encoder
         span = encoder.position_buckets
@@ -62,22 +67,34 @@ class ShortDeberta(nn.Module):
         return states.view(states.shape[0], states.shape[1], self.heads, -1).transpose(1, 2)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.finish(self.begin(input_ids, attention_mask), attention_mask)
+
+    def begin(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """The tokens' states after the lower two thirds of the layers."""
         hidden = self.model.deberta.embeddings(input_ids=input_ids, mask=attention_mask)
-        batch, length = input_ids.shape
+        return self._layers(hidden, attention_mask, range(self.exit_depth))
+
+    def finish(self, hidden: Tensor, attention_mask: Tensor) -> Tensor:
+        hidden = self._layers(hidden, attention_mask, range(self.exit_depth, self.depth))
+        logits: Tensor = self.model.classifier(self.model.pooler(hidden))
+        return logits
+
+    def _layers(self, hidden: Tensor, attention_mask: Tensor, depths: range) -> Tensor:
+        batch, length = attention_mask.shape
         near = slice(self.window - length, self.window + length - 1)
         positions = torch.arange(length)
         distance = positions[:, None] - positions[None, :] + (length - 1)
         distance = distance.expand(batch, self.heads, length, length)
         padding = (1.0 - attention_mask[:, None, None, :].to(hidden.dtype)) * -1e4
 
-        layers = self.model.deberta.encoder.layer
-        for depth, layer in enumerate(layers):
+        for depth in depths:
+            layer = self.model.deberta.encoder.layer[depth]
             attention = layer.attention.self
             if self.folded:
                 as_query, as_key = (table[:, near] for table in self.folded[depth])
             else:
                 as_query, as_key = self._project(attention, self.distances[near])
-            rows = slice(1) if depth == len(layers) - 1 else slice(None)
+            rows = slice(1) if depth == self.depth - 1 else slice(None)
             query = self._split(attention.query_proj(hidden[:, rows]))
             key = self._split(attention.key_proj(hidden))
             value = self._split(attention.value_proj(hidden))
@@ -90,5 +107,23 @@ class ShortDeberta(nn.Module):
             mixed = (weights @ value).transpose(1, 2).flatten(2)
             hidden = layer.attention.output(mixed, hidden[:, rows])
             hidden = layer.output(layer.intermediate(hidden), hidden)
-        logits: Tensor = self.model.classifier(self.model.pooler(hidden))
-        return logits
+        return hidden
+
+
+class EarlyExit(nn.Module):
+    """Gives log-odds from the lower two thirds of the layers, which is enough for a clear pair.
+
+    One token can tell two questions apart, so it takes the peak over tokens as well as the mean.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.tokens = nn.Linear(width, _EXIT_WIDTH)
+        self.verdict = nn.Linear(2 * _EXIT_WIDTH, 1)
+
+    def forward(self, hidden: Tensor, attention_mask: Tensor) -> Tensor:
+        mask = attention_mask[:, :, None]
+        features = self.tokens(hidden).relu() * mask
+        pooled = torch.cat([features.amax(1), features.sum(1) / mask.sum(1)], dim=1)
+        log_odds: Tensor = self.verdict(pooled)
+        return log_odds

@@ -3,18 +3,14 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from cache_service.core.errors import SetupError
 from cache_service.matching.models.prepared import Role
 
-ADAPTER_FORMAT = "1"
 JUDGE_WINDOW = 260
 """Two questions of 128 tokens, with separators."""
 
@@ -62,28 +58,3 @@ def weights_identity(model: Any) -> str:
     for parameter in model.parameters():
         hasher.update(parameter.detach().contiguous().numpy())
     return hasher.hexdigest()[:32]
-
-
-def save_adapter(path: Path, base: str, factors: dict[str, torch.Tensor]) -> None:
-    """Write low-rank updates, named `<module>.up` and `<module>.down`, for the weights `base`."""
-    halves = {name: factor.detach().half().contiguous() for name, factor in factors.items()}
-    save_file(halves, path, metadata={"format": ADAPTER_FORMAT, "base": base})
-
-
-def merge_adapter(model: Any, identity: str, path: Path) -> bool:
-    """Add an adapter's updates to the weights, unless it was fitted to other weights."""
-    try:
-        with safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-    except SafetensorError as error:
-        raise SetupError(f"models.adapter: {path} is not an adapter file ({error}).") from error
-    if metadata.get("format") != ADAPTER_FORMAT:
-        raise SetupError(f"models.adapter: {path} was not written by this release or an older one.")
-    if metadata.get("base") != identity:
-        return False
-    factors = load_file(path)
-    with torch.no_grad():
-        for module in {name.rpartition(".")[0] for name in factors}:
-            update = factors[f"{module}.up"].float() @ factors[f"{module}.down"].float()
-            model.get_submodule(module).weight += update
-    return True

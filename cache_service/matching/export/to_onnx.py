@@ -1,29 +1,26 @@
 """Exports one model to ONNX and quantises it. `prepared.py` runs this as a child process."""
 
-import hashlib
 import json
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import onnx
-import onnxruntime
 import torch
-from onnxruntime.quantization import quantize_dynamic
+from scipy.special import expit
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from cache_service.core.errors import SetupError
 from cache_service.core.question import digest
 from cache_service.matching.export import deberta, sources
-from cache_service.matching.models.encoders import Floats, probabilities
-from cache_service.matching.models.prepared import SHIPPED_ADAPTER, Device, Manifest
-from cache_service.matching.models.runtime import open_session
+from cache_service.matching.export.adapters import adapter_for
+from cache_service.matching.export.graphs import Graph, Step, write_graphs
+from cache_service.matching.models.encoders import Floats, log_odds
+from cache_service.matching.models.prepared import Device, Manifest, file_hash
 
 # Int8 behaves differently from one CPU to the next, so each export is compared with full
 # precision on these pairs, on the machine that makes it.
@@ -42,33 +39,6 @@ _PROBES = [
 _INPUTS = ("input_ids", "attention_mask")
 _MIN_COSINE = 0.98
 _MAX_MEAN_DRIFT = 0.03
-
-Inputs = dict[str, Tensor]
-
-
-class _RowScaled(nn.Module):
-    """A linear layer that sees each token scaled to a peak of 1, and scales its result back.
-
-    Int8 has one scale for a whole input. A few tokens have activations hundreds of times the usual
-    size, and would otherwise round all the other tokens to zero.
-    """
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        # Under their usual names, since some models read them from outside.
-        self.weight, self.bias = linear.weight, linear.bias
-
-    def forward(self, states: Tensor) -> Tensor:
-        peak = states.abs().amax(-1, keepdim=True) + 1e-6
-        result = nn.functional.linear(states / peak, self.weight) * peak
-        return result if self.bias is None else result + self.bias
-
-
-def _scale_rows(module: nn.Module) -> None:
-    """The outliers reach the layers that narrow: the feed-forward outputs."""
-    for name, layer in list(module.named_modules()):
-        if isinstance(layer, nn.Linear) and layer.in_features > layer.out_features:
-            module.set_submodule(name, _RowScaled(layer))
 
 
 class _Embedding(nn.Module):
@@ -92,87 +62,26 @@ class _Logits(nn.Module):
         return logits
 
 
-def _write_onnx(
-    module: nn.Module,
-    probes: Sequence[Inputs],
-    folder: Path,
-    device: Device,
-    agree: Callable[[Floats, Floats], bool],
-    step: Callable[[str], None],
-) -> bool:
-    """Write the smallest graph that agrees with the module. Returns whether it is quantised."""
-    full, small = folder / "full.onnx", folder / "int8.onnx"
-    step("exporting")
-    with torch.no_grad():
-        expected = torch.cat([module.eval()(*probe.values()) for probe in probes]).numpy()
-        if device == "cpu":
-            _scale_rows(module)
-        torch.onnx.export(
-            module,
-            tuple(probes[0].values()),
-            full,
-            input_names=list(probes[0]),
-            output_names=["output"],
-            # The probes differ in length, which shows up any size that was frozen in.
-            dynamic_axes={name: {1: "tokens"} for name in probes[0]},
-            opset_version=17,
-            dynamo=False,
-        )
+class _Lower(nn.Module):
+    def __init__(self, short: deberta.ShortDeberta, early_exit: deberta.EarlyExit) -> None:
+        super().__init__()
+        self.short, self.exit = short, early_exit
 
-    def agrees(graph: Path) -> bool:
-        session = _optimise(graph, folder, device)
-        names = [tensor.name for tensor in session.get_inputs()]
-        feeds = [{name: probe[name].numpy() for name in names} for probe in probes]
-        return agree(expected, np.vstack([session.run(None, feed)[0] for feed in feeds]))
-
-    nodes = onnx.load(full, load_external_data=False).graph.node
-    step("quantising")
-    # A reduced range avoids the overflow that CPUs without VNNI suffer. CUDA has no kernels for
-    # these int8 operators, and would hand each of them back to the CPU.
-    for reduce_range in (False, True) if device == "cpu" else ():
-        quantize_dynamic(
-            full,
-            small,
-            op_types_to_quantize=["MatMul", "Gather"],
-            per_channel=True,
-            reduce_range=reduce_range,
-            nodes_to_exclude=[node.name for node in nodes if _is_positional(node)],
-        )
-        if agrees(small):
-            break
-    else:
-        small.unlink(missing_ok=True)
-        if not agrees(full):
-            raise SetupError("This model gives other results in ONNX Runtime; choose another one.")
-    quantised = small.exists()
-    full.unlink()
-    small.unlink(missing_ok=True)
-    return quantised
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.short.begin(input_ids, attention_mask)
+        return self.exit(hidden, attention_mask), hidden
 
 
-def _optimise(graph: Path, folder: Path, device: Device) -> onnxruntime.InferenceSession:
-    """Save the graph optimised, with its weights apart, so that a start only has to map them."""
-    options = onnxruntime.SessionOptions()
-    levels = onnxruntime.GraphOptimizationLevel
-    # Past the basic level a graph holds operators that were chosen for the CPU.
-    options.graph_optimization_level = (
-        levels.ORT_ENABLE_EXTENDED if device == "cpu" else levels.ORT_ENABLE_BASIC
-    )
-    options.optimized_model_filepath = str(folder / "model.onnx")
-    apart = "session.optimized_model_external_initializers"
-    options.add_session_config_entry(f"{apart}_file_name", "weights.bin")
-    options.add_session_config_entry(f"{apart}_min_size_in_bytes", "4096")
-    onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
-    return open_session(folder / "model.onnx", device)
+class _Upper(nn.Module):
+    def __init__(self, short: deberta.ShortDeberta) -> None:
+        super().__init__()
+        self.short = short
+
+    def forward(self, hidden: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.short.finish(hidden, attention_mask)
 
 
-def _is_positional(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Gather" and "word_embeddings" not in node.name
-
-
-def export_embedder(
-    name: str, folder: Path, device: Device, step: Callable[[str], None]
-) -> tuple[Manifest, Any]:
+def export_embedder(name: str, folder: Path, device: Device, step: Step) -> tuple[Manifest, Any]:
     model = sources.load_embedder(name)
     prompt = model.prompts.get(model.default_prompt_name, "")
     texts = [prompt + text for pair in _PROBES for text in pair]
@@ -192,35 +101,29 @@ def export_embedder(
     def agree(expected: Floats, actual: Floats) -> bool:
         return bool((expected * actual).sum(axis=1).min() >= _MIN_COSINE)
 
-    quantised = _write_onnx(_Embedding(model), inputs, folder, device, agree, step)
+    graph = Graph(_Embedding(model), _INPUTS)
+    quantised = write_graphs([graph], inputs, folder, device, agree, step)
     return replace(manifest, quantised=quantised), model.tokenizer
 
 
 def export_judge(
-    name: str, folder: Path, device: Device, adapter: Path | None, step: Callable[[str], None]
+    name: str, folder: Path, device: Device, path: Path | None, step: Step
 ) -> tuple[Manifest, Any]:
     model, tokenizer = sources.load_judge(name)
     label = sources.same_answer_label(model)
     identity = sources.weights_identity(model)
-    adapted = adapter is not None and sources.merge_adapter(model, identity, adapter)
-    if adapter is not None and adapted:
-        identity = digest(identity, hashlib.sha256(adapter.read_bytes()).hexdigest())
-    elif adapter not in (None, SHIPPED_ADAPTER):
-        raise SetupError(f"models.adapter: {adapter} was fitted to another model than {name}.")
+    adapter = adapter_for(name, identity, path)
+    if adapter:
+        adapter.merge_into(model)
+        identity = digest(identity, file_hash(path))
 
     window = min(sources.JUDGE_WINDOW, tokenizer.model_max_length)
-    module: nn.Module = _Logits(model)
-    names: Sequence[str] = _INPUTS
-    if getattr(model.config, "type_vocab_size", 0) > 1:
-        names = (*_INPUTS, "token_type_ids")
-    elif deberta.is_supported(model):
-        module = short = deberta.ShortDeberta(model, window)
-        short.fold()
+    graphs = _judge_graphs(model, window, adapter.exit if adapter else {})
     batches = [tokenizer(*pair, return_tensors="pt") for pair in _PROBES]
-    inputs = [{key: batch[key] for key in names} for batch in batches]
+    inputs = [{key: batch[key] for key in graphs[0].inputs} for batch in batches]
 
     def agree(expected: Floats, actual: Floats) -> bool:
-        drift = np.abs(probabilities(expected, label) - probabilities(actual, label))
+        drift = np.abs(expit(log_odds(expected, label)) - expit(log_odds(actual, label)))
         return bool(drift.mean() <= _MAX_MEAN_DRIFT)
 
     manifest = Manifest(
@@ -229,10 +132,28 @@ def export_judge(
         window=window,
         width=model.config.num_labels,
         label=label,
-        adapted=adapted,
-        quantised=_write_onnx(module, inputs, folder, device, agree, step),
+        adapted=adapter is not None,
+        quantised=write_graphs(graphs, inputs, folder, device, agree, step),
+        graphs=len(graphs),
+        combiner=adapter.combiner.model_dump_json() if adapter and adapter.combiner else None,
     )
     return manifest, tokenizer
+
+
+def _judge_graphs(model: Any, window: int, exit_weights: dict[str, Tensor]) -> list[Graph]:
+    if not deberta.is_supported(model):
+        typed = getattr(model.config, "type_vocab_size", 0) > 1
+        return [Graph(_Logits(model), (*_INPUTS, "token_type_ids") if typed else _INPUTS)]
+    short = deberta.ShortDeberta(model, window)
+    short.fold()
+    if not exit_weights:
+        return [Graph(short, _INPUTS)]
+    early_exit = deberta.EarlyExit(model.config.hidden_size)
+    early_exit.load_state_dict(exit_weights)
+    return [
+        Graph(_Lower(short, early_exit), _INPUTS, ("output", "hidden")),
+        Graph(_Upper(short), ("hidden", "attention_mask")),
+    ]
 
 
 def main(role: str, name: str, target: str, where: str, adapter: str | None = None) -> None:

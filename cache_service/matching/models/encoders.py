@@ -1,29 +1,31 @@
 """The embedder and the judge in ONNX Runtime. Their calls block; `matcher.py` schedules them."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from cache_service.core.errors import SetupError
 from cache_service.core.text import fold_width
-from cache_service.matching.models.prepared import Prepared
-from cache_service.matching.models.runtime import open_session
+from cache_service.matching.models.combiner import Combiner, Likeness, combine
+from cache_service.matching.models.prepared import GRAPHS, Prepared
+from cache_service.matching.models.runtime import open_session, run_graph
+from cache_service.matching.spelling import shared_spelling
 
 Floats = NDArray[np.float32]
 
 _MAX_CHARS_PER_TOKEN = 32
 """Longer text cannot fit a window, and is not worth tokenising to find that out."""
 _MAX_UNKNOWN_SHARE = 0.2
-_HOPELESS = 0.02
-"""Below this confidence in one direction, the other direction is not run."""
 
 
-def probabilities(logits: Floats, label: int) -> Floats:
-    """The probability of `label` in each row. A single output is read as log-odds."""
+def log_odds(logits: Floats, label: int) -> Floats:
+    """The log-odds of `label` in each row. A single output is that already."""
     if logits.shape[1] == 1:
-        logits = np.hstack([logits, np.zeros_like(logits)])
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    result: Floats = weights[:, label] / weights.sum(axis=1)
+        return logits[:, 0]
+    result: Floats = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, 1), axis=1)
     return result
 
 
@@ -33,6 +35,12 @@ def model_text(text: str) -> str:
     return text.lower() if text.isupper() and text.count(" ") >= 2 else text
 
 
+def in_order(a: str, b: str) -> tuple[str, str]:
+    """A pair as the judge first reads it."""
+    a, b = model_text(a), model_text(b)
+    return (a, b) if a <= b else (b, a)
+
+
 class _Model:
     def __init__(self, prepared: Prepared, threads: int = 1) -> None:
         self.manifest = prepared.manifest
@@ -40,7 +48,10 @@ class _Model:
         """How many calls may run at once. Each takes one core."""
         try:
             self._tokenizer = Tokenizer.from_file(str(prepared.folder / "tokenizer.json"))
-            self._session = open_session(prepared.folder / "model.onnx", self.manifest.device)
+            self._sessions = [
+                open_session(prepared.folder / graph, self.manifest.device)
+                for graph, _ in GRAPHS[: self.manifest.graphs]
+            ]
         # Both libraries raise plain Exceptions.
         except Exception as error:
             raise SetupError(
@@ -50,18 +61,21 @@ class _Model:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True
-        self._inputs = [tensor.name for tensor in self._session.get_inputs()]
 
-    def _run(self, encoding: Encoding) -> Floats:
-        """One sequence at a time: int8 scales span a batch, so batching would shift the scores."""
+    def _run(self, encoding: Encoding) -> Iterator[Floats]:
+        """Each graph's output, computed only when it is asked for.
+
+        One sequence at a time: int8 scales span a batch, so batching would shift the scores.
+        """
         columns = {
             "input_ids": encoding.ids,
             "attention_mask": encoding.attention_mask,
             "token_type_ids": encoding.type_ids,
         }
-        feed = {name: np.array([columns[name]], dtype=np.int64) for name in self._inputs}
-        output: Floats = self._session.run(None, feed)[0]
-        return output
+        values: dict[str, Any] = {name: np.array([ids], np.int64) for name, ids in columns.items()}
+        for session in self._sessions:
+            values = run_graph(session, values)
+            yield values["output"]
 
     def _unknown(self, text: str, encoding: Encoding) -> list[str]:
         """The pieces of `text` that the model has no token for."""
@@ -79,23 +93,34 @@ class Embedder(_Model):
         unknown = sum(char.isalnum() for piece in self._unknown(text, encoding) for char in piece)
         if len(encoding) > self.manifest.window or unknown > _MAX_UNKNOWN_SHARE * len(text):
             return None
-        vector: Floats = self._run(encoding)[0]
+        vector: Floats = next(self._run(encoding))[0]
         return vector
 
 
 class Judge(_Model):
-    def confidence(self, a: str, b: str) -> float | None:
+    def __init__(self, prepared: Prepared, threads: int = 1) -> None:
+        super().__init__(prepared, threads)
+        fitted = self.manifest.combiner
+        self.combiner = Combiner.model_validate_json(fitted) if fitted else None
+
+    def knows_cosines_of(self, embedder: Embedder) -> bool:
+        """Each embedder has a scale of its own, and the combiner was fitted to one."""
+        return self.combiner is not None and self.combiner.embedder == embedder.manifest.identity
+
+    def confidence(self, a: str, b: str, cosine: float | None = None) -> float | None:
         """How sure the judge is that one answer serves both, or None if it cannot read both whole.
 
-        It is the lower of the two directions, taken in a fixed order so that it is symmetric.
+        The questions are taken in a fixed order, so that it is symmetric.
         """
-        a, b = sorted((model_text(a), model_text(b)))
+        a, b = in_order(a, b)
         unknown_a, unknown_b = (self._unknown(t, self._tokenizer.encode(t)) for t in (a, b))
-        forward = self._tokenizer.encode(a, b)
-        if len(forward) > self.manifest.window or unknown_a != unknown_b:
+        if len(self._tokenizer.encode(a, b)) > self.manifest.window or unknown_a != unknown_b:
             return None
-        first = self._score(forward)
-        return first if first < _HOPELESS else min(first, self._score(self._tokenizer.encode(b, a)))
+        return combine(self.combiner, self.opinions(a, b), Likeness(cosine, shared_spelling(a, b)))
 
-    def _score(self, encoding: Encoding) -> float:
-        return float(probabilities(self._run(encoding), self.manifest.label)[0])
+    def opinions(self, a: str, b: str) -> Iterator[float]:
+        """Log-odds from each graph in turn, and then from the last with the questions swapped."""
+        for logits in self._run(self._tokenizer.encode(a, b)):
+            yield float(log_odds(logits, self.manifest.label)[0])
+        *_, logits = self._run(self._tokenizer.encode(b, a))
+        yield float(log_odds(logits, self.manifest.label)[0])

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,13 @@ DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_JUDGE = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 FITTED = Path(__file__).parents[1] / "fitted"
 SHIPPED_ADAPTER = FITTED / "judge.safetensors"
+NAMED_ADAPTERS = {
+    "builtin:judge-1": SHIPPED_ADAPTER,
+    "builtin:judge-2": FITTED / "judge-2.safetensors",
+}
+"""The shipped judges, as `models.adapter` names them."""
+GRAPHS = (("model.onnx", "weights.bin"), ("upper.onnx", "upper.bin"))
+"""The files of each graph. Only a judge with an early exit has the second."""
 
 FORMAT = 2
 """Part of a prepared model's folder name, so that a change of export makes a new folder."""
@@ -47,6 +55,9 @@ class Manifest:
     quantised: bool = False
     device: Device = "cpu"
     format: int = FORMAT
+    graphs: int = 1
+    combiner: str | None = None
+    """The judge's `Combiner`, as JSON."""
 
     @property
     def arithmetic(self) -> str:
@@ -65,22 +76,28 @@ def prepare(
 ) -> Prepared:
     """Find the prepared form of a hub model or a model folder, exporting it the first time."""
     try:
-        recipe = digest(FORMAT, _source(name), _content(adapter), device)
+        recipe = digest(FORMAT, _source(name), file_hash(adapter), device)
         folder = cache_dir / f"{role}-{recipe[:16]}"
         if not _is_whole(folder):
             cache_dir.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not _is_whole(folder):
                     _export(role, name, folder, device, adapter)
-        return Prepared(folder, Manifest(**json.loads((folder / "manifest.json").read_bytes())))
+        return Prepared(folder, _manifest(folder))
     except OSError as error:
         raise SetupError(
             f"Cannot prepare the {role}: {error}. Check models.cache_dir and models.adapter."
         ) from error
 
 
+def _manifest(folder: Path) -> Manifest:
+    return Manifest(**json.loads((folder / "manifest.json").read_bytes()))
+
+
 def _is_whole(folder: Path) -> bool:
-    files = ("manifest.json", "model.onnx", "weights.bin", "tokenizer.json")
+    if not (folder / "manifest.json").is_file():
+        return False
+    files = ["tokenizer.json", *chain(*GRAPHS[: _manifest(folder).graphs])]
     return all((folder / name).is_file() for name in files)
 
 
@@ -93,7 +110,7 @@ def _source(name: str) -> object:
     return [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
 
-def _content(path: Path | None) -> str | None:
+def file_hash(path: Path | None) -> str | None:
     return None if path is None else hashlib.sha256(path.read_bytes()).hexdigest()
 
 
@@ -112,7 +129,7 @@ def _export(role: Role, name: str, folder: Path, device: Device, adapter: Path |
         if status != 0:
             raise SetupError(
                 f"Exporting the {role} {name} ended with status {status}; see the output above. "
-                "It needs about 5 GB of memory and 3 GB of disk."
+                "It needs about 4 GB of memory and 3 GB of disk."
             )
         shutil.rmtree(folder, ignore_errors=True)
         scratch.rename(folder)

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import onnxruntime
 from onnxruntime.datasets import get_example
@@ -54,6 +54,16 @@ def open_session(path: Path, device: Device) -> onnxruntime.InferenceSession:
     # The export has optimised the graph already.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(str(path), options, providers=[_CPU])
+
+
+def run_graph(session: onnxruntime.InferenceSession, values: dict[str, Any]) -> dict[str, Any]:
+    """`values` with the graph's outputs added, so that the next graph can take them."""
+    results = session.run(
+        None, {tensor.name: values[tensor.name] for tensor in session.get_inputs()}
+    )
+    return values | {
+        t.name: result for t, result in zip(session.get_outputs(), results, strict=True)
+    }
 
 
 def usable_cores() -> int:

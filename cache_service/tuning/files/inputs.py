@@ -16,8 +16,12 @@ from cache_service.core.language import normalise_language
 from cache_service.core.question import Question
 from cache_service.files.tables import Columns, Row, read_table
 from cache_service.tuning.files.pairs import Pair, Split, shipped_pairs
+from cache_service.tuning.files.topics import Labelled, Topic, Trap, shipped_topics
 
 _BUILTIN = "builtin:"
+_TOPICS = "builtin:topics-"
+FITTED_ON = (_BUILTIN + "fit", _TOPICS + "fit")
+"""The shipped sets that a shipped judge has seen."""
 _LANGUAGE = "language locale 语言"
 _PAIRS = Columns(
     {
@@ -29,6 +33,9 @@ _PAIRS = Columns(
         "标签 是否相同 相同 是否重复",
         "lang": _LANGUAGE,
         "kind": "type category 类型 类别",
+        # A line of JSONL can be a whole topic.
+        "wordings": "",
+        "traps": "",
     },
     required=("a", "b", "same"),
     lenient=("kind",),
@@ -74,28 +81,57 @@ class Request:
 def read_pairs(
     sources: Sequence[str], *, encoding: str = "utf-8", skip_unlabelled: bool = False
 ) -> list[Pair]:
-    """The pairs in some files and shipped splits, in order."""
-    pairs = []
+    """The pairs in some files and shipped sets, in order, and then those of their topics."""
+    return read_labelled(sources, encoding=encoding, skip_unlabelled=skip_unlabelled).all_pairs()
+
+
+def read_labelled(
+    sources: Sequence[str], *, encoding: str = "utf-8", skip_unlabelled: bool = False
+) -> Labelled:
+    pairs: list[Pair] = []
+    topics: list[Topic] = []
     for source in sources:
         if source.startswith(_BUILTIN):
-            pairs += _builtin(source)
+            shipped = _builtin(source)
+            pairs += shipped.pairs
+            topics += shipped.topics
             continue
         for row in read_table(Path(source), _PAIRS, encoding):
-            if "same" in row.cells or not skip_unlabelled:
-                with _at(row):
+            with _at(row):
+                if "wordings" in row.cells and "a" not in row.cells:
+                    topics.append(_topic(row))
+                elif "same" in row.cells or not skip_unlabelled:
                     a, b = _query(row, "a"), _query(row, "b")
                     pairs.append(Pair(a, b, _label(row), _language(row), _keyword(row, "kind")))
-    if not pairs:
+    if sources and not pairs and not topics:
         raise InvalidInputError(", ".join(sources), "no pair has a label; fill in `same`")
-    return pairs
+    return Labelled(pairs, topics)
 
 
-def _builtin(source: str) -> list[Pair]:
+def _builtin(source: str) -> Labelled:
     for split in get_args(Split):
         if source == _BUILTIN + split:
-            return shipped_pairs(split)
-    known = ", ".join(_BUILTIN + split for split in get_args(Split))
+            return Labelled(pairs=shipped_pairs(split))
+        if source == _TOPICS + split:
+            return Labelled(topics=shipped_topics(split))
+    known = ", ".join(prefix + split for prefix in (_BUILTIN, _TOPICS) for split in get_args(Split))
     raise InvalidInputError(source, f"is not a shipped set; those are {known}")
+
+
+def _topic(row: Row) -> Topic:
+    wordings, traps = _wordings(row, row.cells["wordings"], least=2), row.cells.get("traps", [])
+    if not isinstance(traps, list) or not all(isinstance(trap, dict) for trap in traps):
+        raise InvalidInputError("traps", 'must be a list of objects such as {"wordings": ["..."]}')
+    near = [Trap(wordings=_wordings(row, trap.get("wordings"), least=1)) for trap in traps]
+    return Topic(topic=wordings[0], wordings=wordings, lang=_language(row), traps=near)
+
+
+def _wordings(row: Row, cell: object, least: int) -> list[str]:
+    texts = cell if isinstance(cell, list) else []
+    wordings = [_query(Row(row.where, {"wordings": text}), "wordings") for text in texts]
+    if len(set(wordings)) < least:
+        raise InvalidInputError("wordings", f"must be a list of {least} or more questions")
+    return list(dict.fromkeys(wordings))
 
 
 def read_log(path: Path, *, encoding: str = "utf-8") -> list[Request]:
@@ -169,8 +205,12 @@ def _label(row: Row) -> bool:
 
 
 def _language(row: Row) -> str | None:
-    text = _keyword(row, "lang")
-    return normalise_language(text) if text else None
+    if not (text := _keyword(row, "lang")):
+        return None
+    try:
+        return normalise_language(text)
+    except InvalidInputError as error:
+        raise InvalidInputError("lang", f"is {text[:40]!r}, which {error.message}") from None
 
 
 def _scope(row: Row) -> list[str]:

@@ -1,29 +1,126 @@
-"""Turns labelled pairs into the examples that the judge is fitted on."""
+"""Turns labelled pairs and topics into the examples that the judge is fitted on."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import combinations
 from random import Random
 
+from cache_service.core.question import digest
+from cache_service.matching.spelling import shared_spelling
 from cache_service.tuning.files.pairs import Pair
+from cache_service.tuning.files.topics import Labelled, Topic
 
 _SLOPPY_SHARE = 0.15
 _RETYPED_SHARE = 0.25
+_LOOKALIKE_SHARE = 0.5
+_FULL_TOPIC = 12
+"""A topic with far fewer wordings is drawn from more than once."""
+_RUN_TOGETHER_SHARE = 0.16
+_STRANGER_SHARE = 0.45
+_MET = 6
+"""Of many more, the closest would too often be another topic's wording of the same question."""
+_HELD_OUT_SHARE = 0.1
+_HELD_OUT_PAIRS, _MAX_HELD_OUT_SHARE = 300, 0.3
+"""A small set gives up more than its share, since a few pairs can tell two judges apart by luck."""
 
 
-def draw_examples(pairs: Iterable[Pair], random: Random) -> list[Pair]:
-    """One epoch: the pairs, and others that follow from them, each in a random direction."""
-    by_question: dict[str, list[Pair]] = defaultdict(list)
+def hold_out(data: Labelled) -> tuple[Labelled, Labelled]:
+    """A part to fit on, and a part to check on. No question or topic is in both."""
+    pairs = data.all_pairs()
+    group_of = groups(pairs)
+    sizes: dict[str, int] = defaultdict(int)
     for pair in pairs:
+        sizes[group_of[pair.a]] += 1
+    wanted = max(_HELD_OUT_SHARE * len(pairs), _HELD_OUT_PAIRS)
+    room, held = min(wanted, _MAX_HELD_OUT_SHARE * len(pairs)), set()
+    for group in sorted(sizes, key=digest):
+        if sizes[group] <= room:
+            room -= sizes[group]
+            held.add(group)
+
+    def part(is_held: bool) -> Labelled:
+        return Labelled(
+            [pair for pair in data.pairs if (group_of[pair.a] in held) == is_held],
+            [topic for topic in data.topics if (group_of[topic.wordings[0]] in held) == is_held],
+        )
+
+    return part(False), part(True)
+
+
+def groups(pairs: Iterable[Pair]) -> dict[str, str]:
+    """For each question, one that stands for all that are joined to it by pairs or by a family."""
+    parent: dict[str, str] = {}
+
+    def root(text: str) -> str:
+        while (above := parent.setdefault(text, text)) != text:
+            parent[text] = text = parent[above]
+        return text
+
+    first_of: dict[str, str] = {}
+    for pair in pairs:
+        relative = first_of.setdefault(pair.family, pair.a) if pair.family else pair.a
+        for text in (pair.a, pair.b):
+            parent[root(text)] = root(relative)
+    return {text: root(text) for text in list(parent)}
+
+
+def draw_examples(data: Labelled, random: Random) -> list[Pair]:
+    """One epoch: the pairs, and others that follow from the labels, each in a random direction."""
+    by_question: dict[str, list[Pair]] = defaultdict(list)
+    for pair in data.pairs:
         by_question[pair.a].append(pair)
+    drawn = [pair for group in by_question.values() for pair in (*group, *_implied(group, random))]
+    for topic in data.topics:
+        for _ in range(max(1, _FULL_TOPIC // len(topic.wordings))):
+            drawn += [*_within(topic, random), *_run_together(topic, random)]
+    drawn += strangers(data.topics, random)
     examples = []
-    for group in by_question.values():
-        for pair in (*group, *_implied(group, random)):
-            a, b = random.sample([pair.a, pair.b], 2)
-            if random.random() < _SLOPPY_SHARE:
-                a = _sloppy(a, random)
-            examples.append(Pair(a, b, pair.same))
+    for pair in drawn:
+        a, b = random.sample([pair.a, pair.b], 2)
+        if random.random() < _SLOPPY_SHARE:
+            a = _sloppy(a, random)
+        examples.append(Pair(a, b, pair.same))
     return examples
+
+
+def _within(topic: Topic, random: Random) -> Iterator[Pair]:
+    """Traps are paired with each other too, so that no wording has the same label every time."""
+    ring = random.sample(topic.wordings, len(topic.wordings))
+    for a, b in zip(ring, [*ring[1:], ring[0]], strict=True):
+        yield Pair(a, b, same=True)
+    for trap in topic.traps:
+        if len(trap.wordings) > 1:
+            a, b = random.sample(trap.wordings, 2)
+            yield Pair(a, b, same=True)
+        for text in trap.wordings:
+            yield Pair(random.choice(ring), text, same=False)
+            if random.random() < _LOOKALIKE_SHARE:
+                yield Pair(max(ring, key=partial(shared_spelling, text)), text, same=False)
+    rivals = list(combinations(topic.traps, 2))
+    for one, other in random.sample(rivals, len(topic.traps) // 2):
+        yield Pair(random.choice(one.wordings), random.choice(other.wordings), same=False)
+
+
+def strangers(topics: Sequence[Topic], random: Random) -> Iterator[Pair]:
+    """Pairs across topics. Without them, only the same-answer pairs would share no words."""
+    for topic in topics:
+        others = [other for other in topics if other is not topic and other.lang == topic.lang]
+        for text in topic.wordings:
+            if others and random.random() < _STRANGER_SHARE:
+                met = [random.choice(other.wordings) for other in random.choices(others, k=_MET)]
+                closest = max(met, key=partial(shared_spelling, text))
+                yield Pair(text, closest, False, topic.lang, family=topic.topic)
+
+
+def _run_together(topic: Topic, random: Random) -> Iterator[Pair]:
+    """Saying a thing twice changes nothing, but a second question needs a second answer."""
+    for stored in topic.wordings:
+        if topic.traps and random.random() < _RUN_TOGETHER_SHARE:
+            same = random.random() < 0.5
+            added = topic.wordings if same else random.choice(topic.traps).wordings
+            parts = [random.choice(topic.wordings), random.choice(added)]
+            yield Pair(stored, " ".join(random.sample(parts, 2)), same)
 
 
 def _implied(group: list[Pair], random: Random) -> Iterator[Pair]:
@@ -36,7 +133,7 @@ def _implied(group: list[Pair], random: Random) -> Iterator[Pair]:
         for trap in traps:
             yield Pair(random.choice(paraphrases), trap, same=False)
     # Most near-identical pairs are traps; these teach that being near-identical is not the reason.
-    if random.random() < _RETYPED_SHARE:
+    if len(group) > 1 and random.random() < _RETYPED_SHARE:
         question = random.choice([group[0].a, *paraphrases])
         yield Pair(question, _sloppy(question, random), same=True)
 

@@ -1,115 +1,103 @@
-"""Fits a low-rank adapter (LoRA) that turns an entailment model into a "same answer" judge."""
+"""Fits a judge: the adapter on most of the data, and the combiner on the rest."""
 
-import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import torch
-from torch import Tensor, nn
-from tqdm import tqdm
 
-from cache_service.matching.export import deberta, sources
-from cache_service.matching.models.encoders import model_text
+from cache_service.core.errors import InvalidInputError
+from cache_service.core.question import digest
+from cache_service.matching.export.adapters import Adapter, adapter_for
+from cache_service.matching.models.combiner import Combiner, Likeness, combine
+from cache_service.matching.models.encoders import Embedder, in_order
+from cache_service.matching.models.prepared import file_hash, prepare
+from cache_service.matching.spelling import shared_spelling
+from cache_service.settings.models import ModelSettings
 from cache_service.tuning.files.pairs import Pair
-from cache_service.tuning.fit.examples import draw_examples
+from cache_service.tuning.files.topics import Labelled
+from cache_service.tuning.fit.adapter import Student, train
+from cache_service.tuning.fit.combiner import Judged, fit_combiner
+from cache_service.tuning.fit.compare import Comparison, Outcome, compare
+from cache_service.tuning.fit.examples import draw_examples, groups, hold_out, strangers
 
-_RANK = 16
-_SCALE = 2.0
-_FROZEN_LAYERS = 3
-"""The lowest layers get no adapter, which spares their backward pass."""
-_BATCH = 24
-_LEARNING_RATE = 7e-4
-_SMOOTHING = 0.005
-
-
-class _Adapted(nn.Module):
-    def __init__(self, base: nn.Linear) -> None:
-        super().__init__()
-        self.base = base
-        self.down = nn.Parameter(torch.randn(_RANK, base.in_features) * base.in_features**-0.5 / 2)
-        self.up = nn.Parameter(torch.zeros(base.out_features, _RANK))
-
-    def forward(self, states: Tensor) -> Tensor:
-        rows = states.reshape(-1, states.shape[-1])
-        adapted = torch.addmm(self.base(rows), rows @ self.down.T, self.up.T, alpha=_SCALE)
-        return adapted.view(*states.shape[:-1], -1)
+_REHEARSAL = 0.25
+"""Shipped examples for each new one, so that the judge keeps what it knows."""
+_FOLDS = 5
 
 
-def _attach(model: Any, dtype: torch.dtype) -> dict[str, _Adapted]:
-    adapters = {}
-    for name, module in list(model.requires_grad_(False).named_modules()):
-        if isinstance(module, nn.Linear):
-            module.to(dtype)
-            layer = re.search(r"\.(\d+)\.", name)
-            if layer is None or int(layer[1]) >= _FROZEN_LAYERS:
-                adapters[name] = _Adapted(module)
-                model.set_submodule(name, adapters[name])
-    return adapters
-
-
-def _batches(examples: list[Pair], tokenizer: Any, random: Random) -> Iterator[list[Pair]]:
-    """Batches of like length, in random order, so that little time goes on padding."""
-    lengths = tokenizer([e.a for e in examples], [e.b for e in examples], return_length=True)
-    order = sorted(range(len(examples)), key=lambda i: (lengths["length"][i], random.random()))
-    starts = list(range(0, len(order), _BATCH))
-    random.shuffle(starts)
-    for start in starts:
-        yield [examples[i] for i in order[start : start + _BATCH]]
-
-
-def fit_judge(name: str, pairs: Sequence[Pair], out: Path, *, epochs: int, seed: int = 0) -> None:
-    """Fit an adapter for the model `name` on `pairs`, and write it to `out`."""
-    torch.manual_seed(seed)
-    random = Random(seed)
-    model, tokenizer = sources.load_judge(name)
-    label, identity = sources.same_answer_label(model), sources.weights_identity(model)
-    window = min(sources.JUDGE_WINDOW, tokenizer.model_max_length)
-    short = deberta.ShortDeberta(model, window) if deberta.is_supported(model) else None
-    half = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    adapters = _attach(model, torch.bfloat16 if half else torch.float32)
-
-    batches = [
-        batch
-        for _ in range(epochs)
-        for batch in _batches(draw_examples(pairs, random), tokenizer, random)
-    ]
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(parameters, lr=_LEARNING_RATE, fused=True)
-    warm_up = len(batches) // 20 + 1
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min((step + 1) / warm_up, 1 - step / len(batches))
-    )
-    progress, average = tqdm(batches, desc="Fitting the judge", unit="batch"), 0.5
-    for batch in progress:
-        texts = [model_text(e.a) for e in batch], [model_text(e.b) for e in batch]
-        inputs = tokenizer(
-            *texts, padding=True, truncation=True, max_length=window, return_tensors="pt"
+def fit_judge(
+    models: ModelSettings, data: Labelled, rehearsal: Labelled, out: Path, *, epochs: int
+) -> Comparison:
+    """Carry on from the judge in use, and write the new adapter to `out`."""
+    fit, held = hold_out(data)
+    pairs = [*held.all_pairs(), *strangers(held.topics, Random(0))]
+    if any(len({pair.same for pair in part}) < 2 for part in (fit.all_pairs(), pairs)):
+        raise InvalidInputError(
+            "FILE",
+            "has too few unrelated questions to fit on some and check on others. Both parts "
+            "need same-answer pairs and traps; a few hundred pairs or 20 topics are a fair start",
         )
-        with torch.autocast("cpu", enabled=half):
-            logits = (
-                short(inputs["input_ids"], inputs["attention_mask"])
-                if short
-                else model(**inputs).logits
-            )
-        targets = torch.tensor([1 - _SMOOTHING if e.same else _SMOOTHING for e in batch])
-        loss = nn.functional.binary_cross_entropy_with_logits(_log_odds(logits, label), targets)
-        torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimiser.step()
-        optimiser.zero_grad()
-        schedule.step()
-        average += (loss.item() - average) * 0.02
-        progress.set_postfix(loss=f"{average:.3f}", refresh=False)
+    embedder = Embedder(prepare("embedder", models.embedder, models.cache_dir))
+    identity, likeness = embedder.manifest.identity, list(_likeness(embedder, pairs))
 
-    factors: dict[str, Tensor] = {}
-    for module, adapter in adapters.items():
-        factors |= {f"{module}.up": adapter.up * _SCALE, f"{module}.down": adapter.down}
-    sources.save_adapter(out, identity, factors)
+    torch.manual_seed(0)
+    student = Student(models.judge)
+    start = adapter_for(models.judge, student.base, models.adapter_path) or Adapter("", {})
+    student.restore(start.tensors)
+    before = student.tensors()
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    batches = list(_batches(student, fit, rehearsal, epochs))
+    train(student, batches, checkpoint, file_hash(models.adapter_path))
+
+    opinions = student.opinions(pairs, "Checking the new judge")
+    judged = [Judged(*row) for row in zip(opinions, likeness, (p.same for p in pairs), strict=True)]
+    combiner = fit_combiner(judged, identity, start.combiner)
+    Adapter(student.base, student.tensors(), combiner).write(out)
+
+    student.restore(before)
+    opinions = student.opinions(pairs, "Checking the current judge", early=bool(start.exit))
+    if start.combiner and start.combiner.embedder != identity:
+        likeness = [like._replace(cosine=None) for like in likeness]
+    current = [combine(start.combiner, *row) for row in zip(opinions, likeness, strict=True)]
+    group_of = groups(held.all_pairs())
+    names = [group_of[pair.a] for pair in pairs]
+    fitted = _cross_fitted(judged, names, identity, start.combiner)
+    checkpoint.unlink()
+    rows = zip(names, (pair.same for pair in pairs), current, fitted, strict=True)
+    return compare([Outcome(*row) for row in rows])
 
 
-def _log_odds(logits: Tensor, label: int) -> Tensor:
-    logits = logits.float()
-    others = [column for column in range(logits.shape[1]) if column != label]
-    return logits[:, label] - (logits[:, others].logsumexp(1) if others else 0)
+def _batches(
+    student: Student, data: Labelled, rehearsal: Labelled, epochs: int
+) -> Iterator[list[Pair]]:
+    random = Random(0)
+    for _ in range(epochs):
+        examples, known = draw_examples(data, random), draw_examples(rehearsal, random)
+        examples += random.sample(known, min(len(known), int(_REHEARSAL * len(examples))))
+        yield from student.batches(examples, random)
+
+
+def _likeness(embedder: Embedder, pairs: Sequence[Pair]) -> Iterator[Likeness]:
+    embed = cache(embedder.embed)
+    for pair in pairs:
+        a, b = embed(pair.a), embed(pair.b)
+        cosine = None if a is None or b is None else float(a @ b)
+        yield Likeness(cosine, shared_spelling(*in_order(pair.a, pair.b)))
+
+
+def _cross_fitted(
+    judged: Sequence[Judged], names: Sequence[str], embedder: str, start: Combiner | None
+) -> list[float]:
+    """Each pair's confidence, from a combiner that was fitted without the pair's group."""
+    fold_of = {name: at % _FOLDS for at, name in enumerate(sorted(set(names), key=digest))}
+    folds = [fold_of[name] for name in names]
+    combiners = {}
+    for fold in set(folds):
+        others = [pair for pair, its in zip(judged, folds, strict=True) if its != fold]
+        combiners[fold] = fit_combiner(others or judged, embedder, start)
+    return [
+        combiners[fold].confidence(pair.opinions, pair.likeness)
+        for pair, fold in zip(judged, folds, strict=True)
+    ]

@@ -10,7 +10,7 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from cache_service.core.errors import SetupError
-from cache_service.matching.policy import SHIPPED_POLICY, Policy, Tuned
+from cache_service.matching.policy import SHIPPED_POLICIES, Policy, Tuned
 from cache_service.tuning.files.pairs import Pair
 from cache_service.tuning.fit.certify import Certificate, certify, thresholds_of
 from cache_service.tuning.measure.bench import Bench
@@ -41,7 +41,7 @@ def _fits(policy: Policy, bench: Bench) -> bool:
 
 def was_tuned_on(bench: Bench, pairs: Sequence[Pair]) -> bool:
     """Whether the thresholds in force were chosen on just these pairs."""
-    for path in (bench.settings.policy_path, SHIPPED_POLICY):
+    for path in (bench.settings.policy_path, *SHIPPED_POLICIES):
         with suppress(SetupError):
             policy = read_policy(path)
             if policy and _fits(policy, bench):

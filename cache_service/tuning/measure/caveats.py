@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from cache_service.core.feedback import pair_of
 from cache_service.core.question import digest
-from cache_service.tuning.files.pairs import Pair, shipped_pairs
+from cache_service.tuning.files.inputs import FITTED_ON, read_pairs
+from cache_service.tuning.files.pairs import Pair
 from cache_service.tuning.measure.bench import Bench
 
 
@@ -26,9 +27,9 @@ def about_pairs(pairs: Sequence[Pair]) -> Iterator[str]:
     labels = defaultdict[str, set[bool]](set)
     for pair in pairs:
         labels[pair_of(pair.a, pair.b)].add(pair.same)
-    if fitted := len(labels.keys() & {pair_of(p.a, p.b) for p in shipped_pairs("fit")}):
+    if fitted := len(labels.keys() & {pair_of(p.a, p.b) for p in read_pairs(FITTED_ON)}):
         yield (
-            f"The shipped judge was fitted on {fitted:,} of these pairs, so they flatter it. "
+            f"A shipped judge was fitted on {fitted:,} of these pairs, so they flatter it. "
             "Use pairs that it has not seen."
         )
     if repeats := len(pairs) - len(labels):

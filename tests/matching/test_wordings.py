@@ -1,0 +1,54 @@
+"""`builtin:judge-2` on the way people write: wordings that must hit, beside traps that must not."""
+
+import pytest
+
+from cache_service import Question
+from cache_service.matching.models.encoders import Judge
+from cache_service.matching.policy import UNTUNED
+from cache_service.settings.models import ModelSettings
+from cache_service.wiring import Models, prepare_models
+from tests.support import PARAPHRASE, STORED
+
+PASSWORD, HOURS = "How do I reset my password?", "What are your customer service hours?"
+CANADA, STORY = (
+    "Do you ship to Canada?",
+    "My sister lives in Toronto and her birthday is coming up.",
+)
+
+
+@pytest.fixture(scope="module")
+def second(models):
+    prepared = prepare_models(ModelSettings(adapter="builtin:judge-2"))[1]
+    return Models(models.embedder, Judge(prepared))
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked", "served"),
+    [
+        (STORED, "How long does a refund take?", False),
+        (STORED, PARAPHRASE, True),
+        ("退款的期限是多久？", "请问退款多久能到账呀", False),
+        (PASSWORD, "forgot password", True),
+        (PASSWORD, "forgot username", False),
+        (HOURS, "when is customer service open", True),
+        (HOURS, "support number", False),
+        (CANADA, f"{STORY} Do you ship to Canada?", True),
+        (CANADA, f"{STORY} How long does shipping to Canada take?", False),
+        ("怎么取消订阅？", "额 订阅怎么取消来着", True),
+        ("怎么取消订阅？", "额 订阅怎么恢复来着", False),
+    ],
+)
+async def test_a_wording_is_served_only_if_the_answer_fits(start, second, stored, asked, served):
+    async with start(second) as service:
+        assert (await service.cache.store(Question(stored, user="ann"), "answer", ttl=60)).entry_id
+        result = await service.cache.lookup(Question(asked, user="ann"))
+    assert result.hit == served, result
+
+
+async def test_each_shipped_judge_has_its_own_thresholds(start, models, second):
+    found = []
+    for chosen in (models, second):
+        async with start(chosen) as service:
+            found.append(service.policies.thresholds(None))
+    assert found[0] != found[1]
+    assert UNTUNED not in found
