@@ -55,7 +55,8 @@ async def _likeliest(weighing: Weighing) -> _Doubt | None:
             continue
         if (confidence := candidate.confidence) is None:
             # A crowded candidate has met neither the judge nor the guards that run with it.
-            pair = weighing.near[place].wording.query, request.question.query
+            one = weighing.near[place]
+            pair = one.wording.query, request.question.query, one.cosine
             confidence = (
                 await weighing.parts.matcher.verify(request.key.audience, *pair)
             ).confidence

@@ -72,7 +72,9 @@ class _Leaders:
         cosines = self._vectors[: len(self._groups)] @ vector
         if self._groups and cosines.max() >= _MIN_SIMILARITY:
             nearest = self._groups[cosines.argmax()]
-            verdict = await self._matcher.verify(audience, nearest[0].query, query)
+            verdict = await self._matcher.verify(
+                audience, nearest[0].query, query, float(cosines.max())
+            )
             if (verdict.confidence or 0) >= _MIN_CONFIDENCE:
                 nearest += same
                 return True
