@@ -27,6 +27,12 @@ TOPICS = [
     }
     for thing in THINGS
 ]
+PAIRS = [
+    (f"buy {thing}", f"{verb} {thing}", verb in ("get", "order"))
+    for thing in THINGS
+    for verb in ("get", "order", "sell", "return")
+]
+"""The verb alone decides these. Telling topics apart is beyond so small a model."""
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +79,7 @@ def fit(tiny, tmp_path, monkeypatch):
 
 
 def test_a_fitted_judge_is_recommended_and_can_be_served(fit, jsonl, tiny, tmp_path):
-    result = fit(jsonl(*TOPICS))
+    result = fit(jsonl(*PAIRS), epochs=16)
     assert result.exit_code == 0, result.output
     assert "Adopt it" in result.stdout
     assert not list(tmp_path.glob("*.checkpoint"))
