@@ -16,7 +16,7 @@ FORMAT = 1
 WEIGHTS = FITTED / "continuity.json"
 HEADS = ("particular", "open")
 
-LIMIT = -4.2
+LIMIT = -4.7
 _OPEN_WEIGHT = 1.5
 """Both were chosen on evalsets/conversations/calibration.jsonl."""
 

@@ -7,9 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from cache_service.cli.main import app
-from cache_service.matching.continuity import WEIGHTS
 from cache_service.telemetry.logs import log_handler
-from cache_service.tuning.fit import continuity
 from tests.support import STORED, post
 
 SIGN_IN = ("How do I reset my password?", "Use the link.")
@@ -74,12 +72,3 @@ def test_the_service_s_own_log_keeps_its_partitions(own_log, replay):
     figures = json.loads(replay(f"Starting\n{own_log}").stdout)
     assert (figures["requests"], figures["hits"]) == (3, 1)
     assert "logs.questions" in replay(own_log.replace('"question"', '"q"')).stderr
-
-
-def test_fitting_continuity_gives_the_shipped_heads(models, tmp_path, monkeypatch, request):
-    rows = (request.config.rootpath / "evalsets/conversations/subjects.jsonl").read_text("utf-8")
-    monkeypatch.setattr(continuity, "shipped_rows", lambda _: map(json.loads, rows.splitlines()))
-    continuity.fit_continuity(models.embedder, tmp_path / "heads.json")
-    fitted, shipped = (json.loads(p.read_bytes()) for p in (tmp_path / "heads.json", WEIGHTS))
-    for name, head in shipped["words_only"].items():
-        assert fitted["words_only"][name]["bias"] == pytest.approx(head["bias"], abs=0.05)

@@ -25,10 +25,10 @@ from cache_service.tuning.files.pairs import shipped_rows
 Row = dict[str, Any]
 
 _KIND_SETS = ("en", "en-2", "zh", "zh-2", "twins", "mixed")
-_TOPIC_SETS = ("en-1", "en-2", "en-3", "zh-1", "zh-2", "zh-3")
+TOPIC_SETS = ("en-1", "en-2", "en-3", "zh-1", "zh-2", "zh-3")
 _ECHO_KINDS = ("contact", "circumstance", "unrepeated", "reworded")
 _FRAGMENTS = 600
-_PLENTIFUL = 0.35
+PLENTIFUL = 0.35
 """The weight of ordinary examples from the other eval sets, which far outnumber the rest."""
 _EMBEDDING = 0.5
 """Scaled down, so that it is regularised more: it tells subjects apart, and twins share theirs."""
@@ -100,7 +100,7 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
         {**row, "text": row["query"], "role": "question"} for row in shipped_rows("personal/fit")
     ]
     pairs = [row for row in shipped_rows("fit") if row["same"]]
-    topics = [topic for name in _TOPIC_SETS for topic in shipped_rows(f"topics/{name}")]
+    topics = [topic for name in TOPIC_SETS for topic in shipped_rows(f"topics/{name}")]
     tidy = sorted({row[side] for row in pairs for side in "ab"})
     tidy += _fragments(tidy, random)
     messy = [wording for topic in topics for wording in random.sample(topic["wordings"], 5)]
@@ -109,12 +109,12 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
     personal = some(labelled("question", "personal"), True, 2)
     personal += some(labelled("question", "howto", "general"), False, 2)
     personal += some(labelled("question", "ordinary", *KINDS[1:]), False, 0.2)
-    yield Reason.PERSONAL, personal + some(tidy, False, _PLENTIFUL)
+    yield Reason.PERSONAL, personal + some(tidy, False, PLENTIFUL)
 
     for kind in KINDS[1:]:
         found = some(labelled("question", kind), True, 3)
         found += some(labelled("question", *{"ordinary", *KINDS} - {kind}), False)
-        plenty = some([*tidy, *messy], False, _PLENTIFUL)
+        plenty = some([*tidy, *messy], False, PLENTIFUL)
         plenty += some(labelled("question", "howto", "general"), False)
         # Those sets were not labelled by kind, and hold some poems and forecasts.
         first = head_from(fit_head("", found, 0))
@@ -124,15 +124,15 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
     whole = [text for text in labelled("system", "wording") if len(passages(text)) == 1]
     answers = [random.choice(topic["answers"]) for topic in topics]
     plain = [part for text in labelled("system", "ordinary") for part in passages(text)]
-    yield "system", some(whole, True) + some(plain, False) + some(answers, False, _PLENTIFUL)
+    yield "system", some(whole, True) + some(plain, False) + some(answers, False, PLENTIFUL)
 
-    general = some(labelled("answer", "ordinary"), False) + some(answers, False, _PLENTIFUL)
+    general = some(labelled("answer", "ordinary"), False) + some(answers, False, PLENTIFUL)
     yield "answer", some(labelled("answer", "personal"), True) + general
 
     reuse = [row for row in shipped_rows("kinds/reuse-fit") if row["kind"] in _ECHO_KINDS]
     asides = [(aside(r["a"], r["b"], embed), r["kind"] != "reworded", 1.0) for r in reuse]
     # A tidy set's stored question is plain, though its paraphrase may have a story.
-    asides += [(aside(r["a"], r["b"], embed), False, _PLENTIFUL) for r in pairs]
+    asides += [(aside(r["a"], r["b"], embed), False, PLENTIFUL) for r in pairs]
     yield "aside", [Example(e.features, e.measures, label, w) for e, label, w in asides if e]
 
     reuse += list(_transplanted(reuse, topics, embed, random))
