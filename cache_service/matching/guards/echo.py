@@ -76,7 +76,7 @@ def _excerpt(answer: str, stored: str, query: str) -> str:
 
 def end_clauses(answer: str) -> list[str]:
     ends = answer if len(answer) <= 2 * _END else f"{answer[:_END]}\n{answer[-_END:]}"
-    clauses = [clause.strip()[:300] for clause in _CLAUSE.findall(ends) if clause.strip()]
+    clauses = [c.strip()[:300] for c in _CLAUSE.findall(ends) if sum(map(str.isalpha, c)) > 1]
     return list(dict.fromkeys([*clauses[:_CLAUSES], *clauses[-_CLAUSES:]]))
 
 

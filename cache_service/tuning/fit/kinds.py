@@ -27,6 +27,7 @@ Row = dict[str, Any]
 _KIND_SETS = ("en", "en-2", "zh", "zh-2", "twins", "mixed")
 TOPIC_SETS = ("en-1", "en-2", "en-3", "zh-1", "zh-2", "zh-3")
 _ECHO_KINDS = ("contact", "circumstance", "unrepeated", "reworded")
+_PLACEHOLDERS = ("", "A", "answer ", "Answer ", "reply-", "答案", "回答")
 _FRAGMENTS = 600
 PLENTIFUL = 0.35
 """The weight of ordinary examples from the other eval sets, which far outnumber the rest."""
@@ -36,9 +37,9 @@ _SLIGHT = 0.2
 _MISLABELLED = 1
 _LEANINGS = {
     "personal": 0.4,
-    "time_bound": 0.1,
-    "creative": 0.3,
-    "wording": 0.6,
+    "time_bound": -0.3,
+    "creative": -0.3,
+    "wording": -0.3,
     "system": -0.3,
     "aside": 2.5,
     "echo": 2,
@@ -103,7 +104,7 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
     topics = [topic for name in TOPIC_SETS for topic in shipped_rows(f"topics/{name}")]
     tidy = sorted({row[side] for row in pairs for side in "ab"})
     tidy += _fragments(tidy, random)
-    messy = [wording for topic in topics for wording in random.sample(topic["wordings"], 5)]
+    messy = [wording for topic in topics for wording in topic["wordings"]]
 
     # The topics' symptoms and complaints would blunt the personal head.
     personal = some(labelled("question", "personal"), True, 2)
@@ -118,6 +119,7 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
         plenty += some(labelled("question", "howto", "general"), False)
         # Those sets were not labelled by kind, and hold some poems and forecasts.
         first = head_from(fit_head("", found, 0))
+        found += some(messy, False)
         yield kind, found + [e for e in plenty if first.log_odds(e.runs, e.vector) < _MISLABELLED]
 
     # The decisive sentence of a longer prompt could be in any of its passages.
@@ -135,7 +137,10 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
     asides += [(aside(r["a"], r["b"], embed), False, PLENTIFUL) for r in pairs]
     yield "aside", [Example(e.features, e.measures, label, w) for e, label, w in asides if e]
 
-    reuse += list(_transplanted(reuse, topics, embed, random))
+    # An answer that has nothing to do with either question, or is no prose, echoes nobody.
+    others = [*answers, *(f"{word}{n}" for word in _PLACEHOLDERS for n in range(40))]
+    unrelated = [{**row, "answer": random.choice(others), "same": True} for row in reuse]
+    reuse += [*_transplanted(reuse, topics, embed, random), *unrelated]
     for topic in topics:
         # The longest wordings are those with a story, which a general answer does not repeat.
         for stored in sorted(topic["wordings"], key=len)[-2:]:
