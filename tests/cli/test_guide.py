@@ -32,6 +32,7 @@ def test_the_commands_run_and_print_what_the_guide_shows(tmp_path):
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "CACHE_SERVICE_MODELS__DEADLINE": "120",
+        "CACHE_SERVICE_PROXY__LOOKUP_BUDGET": "120",
     }
     out, errors = tmp_path / "out", tmp_path / "errors"
     with out.open("wb") as stdout, errors.open("wb") as stderr:
