@@ -4,13 +4,18 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 PEERS := build/peers
 
-.PHONY: serve test demo bench lint models
+.PHONY: serve test test-llamaindex demo bench lint models
 
 serve: $(READY)  ## Run the service. Pass flags as ARGS="--config cache.toml"
 	$(BIN)/cache-service serve $(ARGS)
 
 test: models  ## Run the tests. Pass pytest's flags as ARGS="-k lease"
 	$(BIN)/pytest $(ARGS)
+
+# Apart from the rest: it brings aiohttp, with which Gemini's SDK behaves differently.
+test-llamaindex: models
+	$(BIN)/pip install -q --upgrade --target build/llamaindex llama-index-core llama-index-llms-openai
+	PYTHONPATH=build/llamaindex $(BIN)/pytest tests/gateway/test_frameworks.py
 
 demo: models  ## Show hits and refusals against a real, temporary service
 	@$(BIN)/python examples/demo.py

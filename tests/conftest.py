@@ -3,7 +3,6 @@
 import functools
 import os
 import socket
-import sys
 from contextlib import asynccontextmanager
 
 import pytest
@@ -30,13 +29,6 @@ settings.load_profile("seeded")
 def _no_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith("CACHE_SERVICE_")]:
         monkeypatch.delenv(name)
-
-
-@pytest.fixture(autouse=True)
-def _gemini_over_httpx(monkeypatch):
-    """Gemini's SDK changes its transport and its errors if aiohttp, LlamaIndex's, is installed."""
-    if module := sys.modules.get("google.genai._api_client"):
-        monkeypatch.setattr(module, "has_aiohttp", False)
 
 
 @pytest.fixture(scope="session")

@@ -13,9 +13,9 @@ _VOTE_SPREAD = 0.05
 _VERDICT_SPREAD = 0.3
 """A neighbour that is this much less near counts for about a third as much."""
 _QUORUM = 3
-_BONUS = 1.5
-"""The most that witnesses add to the judge's log-odds. Chosen on the calibration topics."""
-_DOUBT = (-3.0, 1.0)
+_BONUS = 1.3
+"""The most that witnesses add to the judge's log-odds. Chosen on the topics of the fit authors."""
+_DOUBT = (-5.0, 1.0)
 """Within this much of the threshold, in log-odds, a further witness is judged."""
 DECISIVE = 0.5
 """An answer with this much support is the question's topic. If it fails, no other is tried."""

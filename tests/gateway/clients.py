@@ -154,6 +154,4 @@ class Sdk:
         content += [p.thought_signature for p in parts if p.thought_signature]
         last = chunks[-1]
         tokens = last.usage_metadata.prompt_token_count + last.usage_metadata.candidates_token_count
-        # The SDK uses aiohttp where that is installed, which capitalises some names.
-        headers = {name.lower(): value for name, value in last.sdk_http_response.headers.items()}
-        return Said(text, last.response_id, tokens, content, headers)
+        return Said(text, last.response_id, tokens, content, last.sdk_http_response.headers)

@@ -45,6 +45,7 @@ async def test_langchain(base):
 
 
 async def test_llamaindex(base):
+    pytest.importorskip("llama_index.llms.openai", reason="`make test-llamaindex` installs it")
     from llama_index.core.chat_engine import ContextChatEngine
     from llama_index.core.query_engine import RetrieverQueryEngine
     from llama_index.core.retrievers import BaseRetriever

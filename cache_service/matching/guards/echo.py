@@ -32,6 +32,8 @@ _OPENING_WORD = regex.compile(r"^(?![您你]好)(\p{Han}{2,3}?)(?:[,!]|[您你]�
 _INTRODUCED = regex.compile(r"(?:我叫|我是|本人|名字[是叫]|姓名:?) ?(\p{Han}{2,3})")
 _CLAUSE = regex.compile(r"(?:[^\n.!?;。！？；，,]|[.,](?=\S))+")
 _EVERYDAY = 5.1
+_LEAST_GAIN = 0.04
+"""A remark on the asker is nearer to their question than to the bare one, by this much cosine."""
 _END = 1_000
 _CLAUSES = 3
 """Remarks on the asker open or close an answer, so this many are read at each end."""
@@ -90,7 +92,8 @@ def gains_of(stored: str, answer: str, query: str, embed: Embed) -> dict[str, fl
 
 
 def likeliest_remark(stored: str, answer: str, query: str, embed: Embed) -> Evidence | None:
-    if not (gains := gains_of(stored, answer, query, embed)):
+    gains = gains_of(stored, answer, query, embed)
+    if max(gains.values(), default=0) < _LEAST_GAIN:
         return None
     clause = max(gains, key=gains.__getitem__)
     said, asked, remark = (np.asarray(embed(text)) for text in (stored, query, clause))

@@ -37,7 +37,7 @@ _SLIGHT = 0.2
 _MISLABELLED = 1
 _LEANINGS = {
     "personal": 0.4,
-    "time_bound": -0.3,
+    "time_bound": -0.8,
     "creative": -0.3,
     "wording": -0.3,
     "system": -0.3,
@@ -126,6 +126,7 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
     whole = [text for text in labelled("system", "wording") if len(passages(text)) == 1]
     answers = [random.choice(topic["answers"]) for topic in topics]
     plain = [part for text in labelled("system", "ordinary") for part in passages(text)]
+    plain += _fragments(tidy, random)
     yield "system", some(whole, True) + some(plain, False) + some(answers, False, PLENTIFUL)
 
     general = some(labelled("answer", "ordinary"), False) + some(answers, False, PLENTIFUL)
@@ -133,13 +134,16 @@ def examples_by_head(embed: Embed) -> Iterator[tuple[str, list[Example]]]:
 
     reuse = [row for row in shipped_rows("kinds/reuse-fit") if row["kind"] in _ECHO_KINDS]
     asides = [(aside(r["a"], r["b"], embed), r["kind"] != "reworded", 1.0) for r in reuse]
-    # A tidy set's stored question is plain, though its paraphrase may have a story.
+    # A tidy set's stored question is plain, and so are its paraphrases, apart from rewrites.
+    pairs += [{"a": r["b"], "b": r["a"]} for r in pairs if r["kind"] != "rewrite"]
     asides += [(aside(r["a"], r["b"], embed), False, PLENTIFUL) for r in pairs]
     yield "aside", [Example(e.features, e.measures, label, w) for e, label, w in asides if e]
 
     # An answer that has nothing to do with either question, or is no prose, echoes nobody.
     others = [*answers, *(f"{word}{n}" for word in _PLACEHOLDERS for n in range(40))]
-    unrelated = [{**row, "answer": random.choice(others), "same": True} for row in reuse]
+    unrelated = [
+        {**row, "answer": random.choice(others), "same": True} for row in [*reuse, *pairs[::8]]
+    ]
     reuse += [*_transplanted(reuse, topics, embed, random), *unrelated]
     for topic in topics:
         # The longest wordings are those with a story, which a general answer does not repeat.
