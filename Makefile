@@ -10,7 +10,7 @@ serve: $(READY)  ## Run the service. Pass flags as ARGS="--config cache.toml"
 	$(BIN)/cache-service serve $(ARGS)
 
 test: models  ## Run the tests. Pass pytest's flags as ARGS="-k lease"
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Apart from the rest: it brings aiohttp, with which Gemini's SDK behaves differently.
 test-llamaindex: models
