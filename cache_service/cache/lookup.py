@@ -55,7 +55,8 @@ async def find(
     for further in request.also:
         if found.reason in (Reason.EXACT, Reason.SEMANTIC, Reason.UNAVAILABLE):
             break
-        if (wider := await _find_under(parts, further, None, grace, is_traffic=False)).hit:
+        asked = replace(further, caller=request.key.audience)
+        if (wider := await _find_under(parts, asked, None, grace, is_traffic=False)).hit:
             found = wider
     return found
 
@@ -73,7 +74,8 @@ async def _find_under(
     found = Finding(
         max(tuned, request.rules.min_confidence, request.min_confidence),
         grace,
-        just_read,
+        # What was left out of the key is weighed first, and that takes time.
+        None if request.omitted.lines or request.omitted.questions else just_read,
         is_traffic,
     )
     with parts.faults.tolerated(), _stepping_aside(found):

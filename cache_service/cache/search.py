@@ -83,7 +83,8 @@ async def recheck(
 ) -> Reason | None:
     """Judging takes time, and a revision, purge or report may have come meanwhile."""
     both, query = (chosen.entry, chosen.wording), request.question.query
-    marks = {mark for e in both for mark in marks_against(request.key.audience, e.query, query)}
+    audiences = {request.key.audience, request.caller or request.key.audience}
+    marks = {m for e in both for one in audiences for m in marks_against(one, e.query, query)}
     questions = {entry.key.question for entry in both}
     snapshot = await parts.ledger.read(request.tenant, questions=questions, pairs=marks)
     if snapshot.reported:

@@ -9,7 +9,7 @@ from cache_service.core import limits
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.policy import TenantRules
 from cache_service.core.prompt import Prompt
-from cache_service.core.question import Key, Question, wording_key
+from cache_service.core.question import Audience, Key, Question, wording_key
 from cache_service.core.rules import Ruling
 
 MatchMode = Literal["semantic", "exact"]
@@ -46,6 +46,8 @@ class CacheRequest:
     ttl: float | None = None
     collections: Collection[str] = ()
     proxied: bool = False
+    caller: Audience | None = None
+    """Under a further key: whose own reports on a match hold too."""
     plain: bool = False
     """Whether the model that answers sees nothing but the request."""
     may_teach: bool = True

@@ -14,6 +14,7 @@ from cache_service.cache.maintenance.backlog import Backlog
 from cache_service.cache.maintenance.schedule import repeated
 from cache_service.cache.parts import Parts
 from cache_service.core.errors import InvalidInputError, UnavailableError
+from cache_service.core.large import LARGE
 from cache_service.core.lease import VOID_LEASE
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
@@ -166,6 +167,9 @@ class Gateway:
 
     def _explain(self, choice: Choice, missed: Reason, result: StoreResult | None) -> None:
         """For the tenant's admins: how this miss differs from a request that has an answer."""
+        # This is only advice, and not worth reading a large request again on the event loop.
+        if len(choice.call.raw) > LARGE:
+            return
         tenant, outline = (
             choice.call.tenant,
             outline_of(self._settings, choice.call, choice.destination),

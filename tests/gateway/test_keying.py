@@ -189,3 +189,7 @@ async def test_lookup_and_store_cannot_reach_proxy_entries(chat, acme, monkeypat
     assert not (await post(acme, "lookup", **guess))["hit"]
     assert (await post(acme, "store", **guess, answer="Forged"))["stored"]
     assert (await chat.ask(STORED)).text == real.text
+
+
+async def test_an_empty_user_text_is_forwarded(chat):
+    assert (await chat.ask("")).status["detail"] == "unsupported"

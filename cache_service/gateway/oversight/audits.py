@@ -58,6 +58,9 @@ class Auditor:
         entry = await parts.ledger.get(self.tenant, served.hit.entry_id or "")
         if entry is None:
             return "unclear"
+        # Its records would be filed under another audience, where a purge of the asker misses them.
+        if entry.key.audience != served.request.key.audience:
+            return "unclear"
         # A model that merely worded one answer oddly seldom does so twice.
         for _ in range(_SAMPLES):
             outcome, fresh = await self._compare(served, entry)

@@ -14,6 +14,7 @@ from cache_service.gateway.requests.ignore import without_ignored
 from cache_service.gateway.requests.passages import Block, Layout, Pieces
 from cache_service.gateway.requests.templates import by_template
 from cache_service.gateway.wire import Json
+from cache_service.matching import lexicon
 from cache_service.settings.reading import ReadingSettings
 
 SYSTEM_ROLES = ("system", "developer")
@@ -162,6 +163,12 @@ class Conversation:
             # The bot's reply to a greeting is not to be taken for its welcome.
             while count and count < len(run) and run[0] >= first and not self._is_user(run[count]):
                 count -= 1
+            # A greeting in Chinese may decide the language of the answer.
+            said = "".join(
+                str(self._turns[at][self._api.content]) for at in run[:count] if self._is_user(at)
+            )
+            if lexicon.HAN.search(said) and not lexicon.HAN.search(self._message):
+                count = 0
             found += run[:count]
             notes.details += names if count else ()
         return found

@@ -41,7 +41,8 @@ _PHRASE = (
     r"|what (?:would you like|do you need)(?: to know)?"
     r"|ask me anything"
     r"|(?:is there )?anything (?:else(?: i can (?:help|do))?|i can help)|nice to meet"
-    r"|(?:i'?m|i am) (?:doing )?(?:fine|good|well)|(?:your|an?|the) (?:\w+ ){0,2}assistant"
+    r"|(?:i'?m|i am) (?:doing )?(?:fine|good|well)"
+    r"|(?:your|an?|the) (?:(?:virtual|ai|support|digital) ){0,2}assistant"
     r"|在[吗嗎么麼不]在?|有人在?[吗嗎]|打[扰擾]|不好意思|抱歉|[请請][问問教]|咨[询詢]|諮詢|[问問](?:一?下|[个個])"
     r"|有[个個][问問][题題]|盼[复覆復]|(?:期待|等待|[静靜]候)|好的|好[嘞滴]|嗯+|明白|收到|知道了|不客[气氣]"
     r"|有什[么麼](?:可以|能|需要)[帮幫为為]|需要什[么麼][帮幫]助|很高[兴興]|[还還]有(?:其他|[别別]的|什[么麼])"
@@ -72,7 +73,7 @@ _FILLERS = regex.compile(
     _words(f"{'|'.join(_FILLER.split())}|{_FILLER_ZH}"), regex.IGNORECASE | regex.POSIX
 )
 _TAKES_NAME = regex.compile(_words(f"{_OPENING}|{_CLOSING}|{_INTRODUCTION}"), regex.IGNORECASE)
-_TAKES_BRAND = regex.compile(r"welcome to|contacting|choosing|assistant|team|support", regex.I)
+_SAYS_WHO = regex.compile(r"\b(?i:i'?m|i am|this is) \p{Lu}|我是")
 _CLOSES = regex.compile(_words(_CLOSING), regex.IGNORECASE)
 _SENTENCE = regex.compile(r"(?<=[!?。\n]|(?<!\b(?:Mrs?|Ms|Dr|\p{Lu}))\.(?=\s))")
 _WORD = regex.compile(r"\p{Han}+|[\p{L}\p{M}\p{N}'--\p{Han}]+", regex.V1)
@@ -96,9 +97,12 @@ def names_in_courtesy(text: str) -> list[str] | None:
         rest, phrases = _SET_PHRASE.subn(" ", sentence)
         if not phrases and _WORD.search(sentence):
             return None
-        if words := _WORD.findall(_FILLERS.sub(" ", rest)):
-            is_brand = _TAKES_BRAND.search(sentence) and all(word[0].isupper() for word in words)
-            is_named = is_name(" ".join(words)) or (is_brand and len(words) <= 3)
+        words = _WORD.findall(_FILLERS.sub(" ", rest))
+        # "I'm Diabetic" and 我是老师 are conditions, so here a word must be known as a name.
+        if _SAYS_WHO.search(sentence) and not (words and _is_known_name(" ".join(words))):
+            return None
+        if words:
+            is_named = is_name(" ".join(words))
             is_object = regex.search(rf"\b(?i:for|with|in|from) {words[0]}", sentence)
             if is_object or not (is_named and _TAKES_NAME.search(sentence)):
                 return None
@@ -124,6 +128,11 @@ def is_name(text: str) -> bool:
         return False
     is_rare = first.istitle() and lexicon.frequency(first) < _RARE
     return lexicon.is_given_name(first) or is_rare or len(first) == 1 or _has_title(text)
+
+
+def _is_known_name(text: str) -> bool:
+    first = _WORD.findall(text)[0]
+    return bool(lexicon.HAN.match(first)) or lexicon.is_given_name(first) or _has_title(text)
 
 
 def _has_title(text: str) -> bool:

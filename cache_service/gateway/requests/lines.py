@@ -9,6 +9,10 @@ from cache_service.matching import lexicon
 
 _MAX_LINES = 16
 _DASHES = regex.compile(r"[-–—_~]+\s*")
+_ON_A_DEVICE = regex.compile(
+    r"(?i)\b(?:apps?|download|install|phone|mobile|device)|下[载載]|安[装裝]|手[机機]|客[户戶]端"
+)
+"""The answer to such a question may follow the device that a footer names."""
 _FOOTER = regex.compile(
     r"(?:sent (?:from|via|with|using)|get outlook for) (?:my )?((?:[\w-]+ ?){1,5})\.?"
     r"|(?:[发發]自|[来來]自|从|從|[获獲]取)(?:我的)? ?([\w ]{0,12}?"
@@ -49,6 +53,8 @@ def trim(message: str) -> Trimmed | None:
         details += names
         at += 1
     if at == len(lines) or (signed := _ending(lines[at + 1 :])) is None:
+        return None
+    if _ON_A_DEVICE.search(lines[at]) and any(map(_FOOTER.fullmatch, lines[at + 1 :])):
         return None
     # A greeting in Chinese may decide the language of the answer.
     if lexicon.HAN.search(message) and not lexicon.HAN.search(lines[at]):

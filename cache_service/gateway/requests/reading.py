@@ -58,6 +58,9 @@ def read(parts: Parts, settings: Settings, call: Call, to: Destination) -> Cache
 
     try:
         whole = conversation.verbatim()
+    except MISSHAPEN:
+        return Reason.UNSUPPORTED
+    try:
         verbatim = request_of(whole)
         # Where only the same text may be served, a greeting makes it another text.
         trim = verbatim.rules.mode == "semantic" and not admission.exact_only(verbatim)

@@ -31,7 +31,7 @@ _TIMELESS = regex.compile(
 )
 _CITES = regex.compile(
     r"[\[【(]\^?\d{1,3}(?:[\]】,]|\))|(?:source|document|doc|passage|chunk"
-    r"|文[档檔]|[资資]料|片段|[来來]源)s? ?#?\d"
+    r"|文[档檔]|[资資]料|片段|[来來]源)s?[:：]? ?#?\d"
     r"|(?:first|second|third|last) (?:source|document|passage)|第.[段条條篇]",
     regex.IGNORECASE,
 )
