@@ -9,7 +9,7 @@ from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
 from cache_service.core.large import is_apart
 from cache_service.core.prompt import Prompt, prompt_in
-from cache_service.core.question import Key, Question, digest, key_of
+from cache_service.core.question import Key, Question, digest, key_beside, key_of
 from cache_service.core.request import CacheRequest, MatchMode
 from cache_service.core.rules import ruling_of
 from cache_service.core.text import normalise
@@ -44,10 +44,9 @@ def request_for(
 
 def request_beside(parts: Parts, entry: Entry, query: str) -> CacheRequest:
     """A question in an entry's own partition, of whose context only a hash is kept."""
-    key, audience = entry.key, entry.key.audience
+    audience = entry.key.audience
     question = Question(query, tenant=audience.tenant, scope=audience.scope, user=audience.user)
-    if normalise(query) != normalise(entry.query):
-        key = Key(audience, key.partition, digest(key.partition, normalise(query)))
+    key = key_beside(entry.key, entry.query, query)
     return CacheRequest(question, key, parts.rules(audience.tenant))
 
 

@@ -40,11 +40,11 @@ async def store(
         )
     refusal = await never_stored(parts, request, body)
     entry = refusal or await _write(parts, request, body, lease)
-    result = (
-        StoreResult(entry) if isinstance(entry, Reason) else StoreResult(Reason.STORED, entry.id)
-    )
-    if isinstance(entry, Entry):
+    if isinstance(entry, Reason):
+        result = StoreResult(entry)
+    else:
         await add_wordings(parts, entry, wordings)
+        result = StoreResult(Reason.STORED, entry.id)
     parts.metrics.stores.labels(request.tenant, result.reason).inc()
     return result
 

@@ -74,13 +74,7 @@ class Weighing:
             return Reason.NO_CANDIDATE, None
         if reason := self._optional_veto(one):
             return reason, None
-        support = (
-            evidence.support(
-                self._nearness(one), *([*map(self._nearness, side)] for side in (witnesses, rivals))
-            )
-            if witnesses
-            else 0.0
-        )
+        support = self._support(one, witnesses, rivals)
         self._relations = self._relations or self._related(witnesses, rivals)
         if self._is_crowded(one, rivals, support):
             return Reason.AMBIGUOUS, None
@@ -95,22 +89,21 @@ class Weighing:
                 w: (Reason.NOT_JUDGED, None) for w in spent if w not in self._outcomes
             }
             return Reason.LOW_CONFIDENCE, confidence
-        if await self._echoes(one):
-            return Reason.ABOUT_ASKER, None
-        if await self._is_objected_to(one, witnesses):
-            return Reason.REPORTED_WRONG, confidence
-        if reason := await search.recheck(self.parts, self.request, one, self.grace):
-            return reason, confidence
+        if reason := await self._last_checks(one, witnesses):
+            return reason, None if reason is Reason.ABOUT_ASKER else confidence
         self._relations = self._related(witnesses, rivals)
         return Reason.SEMANTIC, confidence
 
     async def is_barred(self, one: Neighbour) -> bool:
         """Whether a doubtful candidate would be refused even if the judge were sure of it."""
-        return bool(
-            await self._echoes(one)
-            or await self._is_objected_to(one, [])
-            or await search.recheck(self.parts, self.request, one, self.grace)
-        )
+        return await self._last_checks(one, []) is not None
+
+    async def _last_checks(self, one: Neighbour, witnesses: list[Neighbour]) -> Reason | None:
+        if await self._echoes(one):
+            return Reason.ABOUT_ASKER
+        if await self._is_objected_to(one, witnesses):
+            return Reason.REPORTED_WRONG
+        return await search.recheck(self.parts, self.request, one, self.grace)
 
     @property
     def _query(self) -> str:
@@ -118,6 +111,14 @@ class Weighing:
 
     def _nearness(self, one: Neighbour) -> float:
         return (one.cosine + shared_spelling(one.wording.query, self._query)) / 2
+
+    def _support(
+        self, one: Neighbour, witnesses: list[Neighbour], rivals: list[Neighbour]
+    ) -> float:
+        if not witnesses:
+            return 0.0
+        near = self._nearness
+        return evidence.support(near(one), [*map(near, witnesses)], [*map(near, rivals)])
 
     def _related(
         self, witnesses: list[Neighbour], rivals: list[Neighbour]

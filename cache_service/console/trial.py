@@ -6,10 +6,9 @@ from cache_service.cache.keys import request_for
 from cache_service.cache.lookup import find, result_of
 from cache_service.cache.parts import Parts
 from cache_service.core.entries import Entry
-from cache_service.core.question import Key, Question, digest
+from cache_service.core.question import Key, Question, key_beside
 from cache_service.core.request import CacheRequest
 from cache_service.core.results import LookupResult
-from cache_service.core.text import normalise
 
 Documents = dict[str, str | None] | None
 
@@ -37,9 +36,7 @@ def request_beside(
     parts: Parts, entry: Entry, query: str, documents: Documents = None
 ) -> CacheRequest:
     """Ask in an entry's own partition."""
-    key = entry.key
-    if normalise(query) != normalise(entry.query):
-        key = Key(key.audience, key.partition, digest(key.partition, normalise(query)))
+    key = key_beside(entry.key, entry.query, query)
     return request_of(parts, question_at(key, query, documents), key)
 
 

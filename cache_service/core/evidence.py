@@ -48,19 +48,20 @@ def confidence(verdicts: Sequence[tuple[float, float]], support: float) -> float
     """
     if len(verdicts) == 1 and not support:
         return verdicts[0][1]
-    weighted = [(_weight(near, _VERDICT_SPREAD), _log_odds(judged)) for near, judged in verdicts]
+    weighted = [(_weight(near, _VERDICT_SPREAD), log_odds(judged)) for near, judged in verdicts]
     mean = sum(weight * odds for weight, odds in weighted) / sum(weight for weight, _ in weighted)
     return 1 / (1 + math.exp(-(mean + max(odds for _, odds in weighted)) / 2 - _BONUS * support))
 
 
 def is_settled(confidence: float, threshold: float) -> bool:
-    return not _DOUBT[0] < _log_odds(confidence) - _log_odds(threshold) < _DOUBT[1]
+    return not _DOUBT[0] < log_odds(confidence) - log_odds(threshold) < _DOUBT[1]
 
 
 def _weight(nearness: float, spread: float) -> float:
     return math.exp(nearness / spread)
 
 
-def _log_odds(probability: float) -> float:
+def log_odds(probability: float) -> float:
+    """Confidences crowd near 0 and 1; this spreads them out."""
     clipped = min(max(probability, 1e-7), 1 - 1e-7)
     return math.log(clipped / (1 - clipped))

@@ -101,6 +101,13 @@ def key_of(question: Question, language: str, *, proxied: bool = False) -> Key:
     return Key(Audience(question.tenant, scope, question.user, language), partition, exact)
 
 
+def key_beside(key: Key, stored: str, query: str) -> Key:
+    """For another question in the partition of `stored`, whose context is known only by a hash."""
+    if normalise(query) == normalise(stored):
+        return key
+    return Key(key.audience, key.partition, digest(key.partition, normalise(query)))
+
+
 def wording_key(beside: Key, query: str) -> Key:
     """Never the key of a question with an answer of its own, so neither replaces the other."""
     question = digest("wording", beside.partition, normalise(query))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cache_service.cache.keys import key_for
 from cache_service.core.answers import text_of
+from cache_service.core.evidence import log_odds
 from cache_service.core.feedback import pair_of
 from cache_service.core.policy import Mode, Thresholds
 from cache_service.core.text import normalise
@@ -19,7 +20,6 @@ from cache_service.storage.ports import Point
 from cache_service.tuning.files.inputs import Request
 from cache_service.tuning.measure.bench import Bench, progress
 from cache_service.tuning.measure.figures import FORMAT, LISTED, USUAL_COSINE, Figures, rate
-from cache_service.tuning.measure.scores import log_odds
 from cache_service.wiring import Service
 
 _PERIODS = 10

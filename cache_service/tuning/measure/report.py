@@ -7,8 +7,9 @@ from importlib.resources import files
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
+from cache_service.core.evidence import log_odds
 from cache_service.tuning.measure.figures import LISTED, Figures
-from cache_service.tuning.measure.scores import Scored, log_odds
+from cache_service.tuning.measure.scores import Scored
 from cache_service.tuning.measure.tabulate import Table, evaluation_tables, percent
 
 _Points = list[tuple[float, float]]

@@ -40,9 +40,3 @@ class Score:
 class Scored:
     pair: Pair
     score: Score
-
-
-def log_odds(confidence: float) -> float:
-    """Confidences crowd near 0 and 1; this spreads them out."""
-    clipped = min(max(confidence, 1e-7), 1 - 1e-7)
-    return math.log(clipped / (1 - clipped))
