@@ -56,3 +56,6 @@ class Snapshot:
     """Those of the pairs asked about that feedback has marked wrong."""
     documents: int = 0
     """How many documents the tenant has states for."""
+    held: int = 0
+    """How many entries the tenant has, and then their bytes."""
+    held_bytes: int = 0

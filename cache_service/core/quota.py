@@ -33,8 +33,12 @@ class Shortfall:
     """False if there would be room but for the calls under way."""
 
 
-def shortfall(budgets: Sequence[Budget], totals: Sequence[Sequence[int]]) -> Shortfall | None:
-    """`totals` has what is spent and what is held of each budget. Any room admits one call."""
+Totals = Sequence[Sequence[int]]
+"""What is spent and what is held of each budget."""
+
+
+def shortfall(budgets: Sequence[Budget], totals: Totals) -> Shortfall | None:
+    """Any room admits one call."""
     found = [
         Shortfall(budget, spent >= budget.limit)
         for budget, (spent, held) in zip(budgets, totals, strict=True)

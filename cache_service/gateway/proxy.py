@@ -58,16 +58,15 @@ class Gateway:
         self._backends = Backends(settings.backends)
         self._routes = Routes(settings.routes, self._backends)
         self._fills = Fills(parts, settings.proxy.max_wait)
-        self._quotas = Quotas(settings, parts.ledger, parts.faults, self.accounts, clock)
-        self.spend = self._quotas.spend
+        self.quotas = Quotas(settings, parts.ledger, parts.faults, self.accounts, clock)
         self._forwarder = Forwarder(self._backends, PromptCache(), self.accounts, metrics, clock)
-        self._dispatcher = Dispatcher(self._forwarder, self._quotas, self.accounts, clock)
+        self._dispatcher = Dispatcher(self._forwarder, self.quotas, self.accounts, clock)
         self.oversight = Oversight(settings, parts, self._dispatcher)
         self.embeddings = Embeddings(
             settings, parts, self._backends, self._dispatcher, self.accounts
         )
         self.passing = PassThrough(
-            self._backends, self._routes, self._quotas, self.accounts, metrics
+            self._backends, self._routes, self.quotas, self.accounts, metrics
         )
         self._backlog = Backlog(metrics)
         # A series that first appears at 1 shows no increase, and these events are rare.
@@ -80,7 +79,7 @@ class Gateway:
     def continue_from(self, earlier: "Gateway") -> None:
         """After a change of settings, keep what is known of backends, and their calls' places."""
         self.differences = earlier.differences
-        self._quotas.queues = earlier._quotas.queues
+        self.quotas.queues = earlier.quotas.queues
         self._forwarder.prompt_cache = earlier._forwarder.prompt_cache
         self.accounts.explained = earlier.accounts.explained
         if self._settings.backends == earlier._settings.backends:
@@ -97,7 +96,7 @@ class Gateway:
             finally:
                 await self._fills.close()
                 await self._backlog.close()
-                await self._quotas.close()
+                await self.quotas.close()
                 await self._backends.close()
 
     @asynccontextmanager
@@ -230,7 +229,7 @@ class Gateway:
         older = choice.as_first_released()
         if older is None or isinstance(request := self.parse(older), Reason):
             return None
-        found = lookup.result_of(self._parts, request, await lookup.find(self._parts, request))
+        found = await lookup.try_request(self._parts, request)
         return found if found.hit and replies.follows_schema(choice.call, found) else None
 
     async def _embed(self, request: CacheRequest) -> None:

@@ -11,7 +11,7 @@ from cache_service.core.misses import Miss
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge
 from cache_service.core.question import Key
-from cache_service.core.quota import Budget, Rate, Shortfall
+from cache_service.core.quota import Budget, Rate, Shortfall, Totals
 
 EVENT_LIFETIME = 30 * 86_400
 """How long an event id is remembered."""
@@ -237,6 +237,8 @@ class QuotaStore(Protocol):
         self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
     ) -> Shortfall | None:
         """Set `amount` aside in all the budgets at once, unless one has no room left."""
+
+    async def totals(self, tenant: str, budgets: Sequence[Budget], now: float) -> Totals: ...
 
     async def settle(
         self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float

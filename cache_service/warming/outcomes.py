@@ -24,6 +24,7 @@ class Plan(BaseModel):
     cached: bool = Field(description="Whether this very question has an answer now")
     refusal: Reason | None = Field(description="Why an answer would not be stored")
     estimate: Estimate | None = Field(description="Null for a line without a request")
+    budgets: dict[str, float] = Field({}, description="US dollars left in each that applies")
 
 
 class Fate(StrEnum):

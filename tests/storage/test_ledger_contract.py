@@ -254,6 +254,9 @@ async def test_holds_are_atomic_and_are_settled_released_or_lapse(ledger):
     assert await ledger.hold("globex", "other", both, 1, NOW) is None
     await ledger.settle("acme", first, both, 0, NOW)
     await ledger.settle("acme", second, both, 5 * big - 1, NOW)
+    totals = await ledger.totals("acme", both, NOW)
+    assert [*map(tuple, totals)] == [(5 * big - 1, 2 * big + 1), (5 * big - 1, 2 * big)]
+    assert await ledger.totals("acme", both, NOW) == totals
     assert await ledger.hold("acme", "late", both, 1, NOW) == Shortfall(tenant, final=False)
     later = NOW + HOLD_LIFETIME
     assert await ledger.hold("acme", "late", both, 1, later) is None

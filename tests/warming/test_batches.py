@@ -266,9 +266,22 @@ async def test_what_batches_lack_is_said_and_no_key_is_shown(warm, provider):
     assert "401, bad key Bearer [redacted]" in result.stderr
 
 
-@pytest.mark.parametrize("config", [{"tenants": {"acme": {"limits": {"budget": 0.004}}}}])
-async def test_a_batch_is_charged_to_the_budget_and_none_begins_once_that_is_spent(warm, provider):
+def budget(dollars):
+    return {"tenants": {"acme": {"limits": {"budget": dollars}}}}
+
+
+@pytest.mark.parametrize(("config", "sizes"), [(budget(100), [5]), (budget(0.05), [3, 2])])
+async def test_a_batch_takes_only_the_lines_that_the_budget_has_room_for(warm, provider, sizes):
+    """Each is estimated at two cents and costs a tenth of one, so room comes back."""
     assert (await warm(requests("chat"), *warm.batch)).counts == {"stored": 6}
-    refused = await warm(requests("chat", scope=["staff"]), *warm.batch)
-    assert "budget is spent" in refused.output
-    assert len(provider.batches) == 1
+    assert [len(batch.questions) for batch in provider.batches] == sizes
+
+
+@pytest.mark.parametrize("config", [budget(0.003)])
+async def test_a_run_stops_when_the_budget_is_spent_and_no_other_begins(warm, provider, stats):
+    assert "The budget is spent, with" in (await warm(requests("chat"), *warm.batch)).output
+    assert 0.003 <= (await stats())["total"]["spent"]["cost"] < 0.003 + 0.001125
+    sent = len(provider.batches)
+    warm.journal.unlink()
+    assert "budget is spent" in (await warm(requests("chat", scope=["staff"]), *warm.batch)).output
+    assert len(provider.batches) == sent

@@ -125,7 +125,7 @@ def _gateway(request: Request) -> Gateway:
 
 
 def _planner(request: Request) -> Planner:
-    return Planner(service_of(request), _gateway(request).accounts, _gateway(request).spend)
+    return Planner(service_of(request), _gateway(request).accounts, _gateway(request).quotas)
 
 
 async def _raw(request: Request) -> bytes:

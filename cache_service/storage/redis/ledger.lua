@@ -152,8 +152,8 @@ function ops.read(questions, documents, pairs_asked)
   for _, pair in ipairs(cjson.decode(pairs_asked)) do
     if field('w:' .. pair) then reported[#reported + 1] = pair end
   end
-  local facts = call('HMGET', head, 'epoch', 'clock', 'last_purge', 'documents', 'erasing')
-  return { facts, states, entries, reported }
+  local facts = call('HMGET', head, 'epoch', 'clock', 'last_purge', 'documents', 'erasing', 'bytes')
+  return { facts, call('HLEN', rows) - 1, states, entries, reported }
 end
 
 function ops.get(id) return row_of(id) and fetch_whole(id) end

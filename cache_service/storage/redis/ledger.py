@@ -24,7 +24,7 @@ from cache_service.core.feedback import (
 from cache_service.core.lease import LEASE_LIFETIME
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, tags_of
-from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
+from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, Totals, shortfall
 from cache_service.storage.ports import (
     EVENT_LIFETIME,
     LOST_LIFETIME,
@@ -82,7 +82,9 @@ class RedisLedger(RedisMisses):
         pairs: Collection[str] = (),
     ) -> Snapshot:
         asked = ([*map(records.question_label, questions)], [*documents], [*pairs])
-        head, states, entries, reported = await self._call(tenant, "read", *map(encode, asked))
+        head, held, states, entries, reported = await self._call(
+            tenant, "read", *map(encode, asked)
+        )
         erasing = records.erasures_from(head[4])
 
         def decode() -> list[Entry]:
@@ -99,6 +101,8 @@ class RedisLedger(RedisMisses):
             await asyncio.to_thread(decode) if is_long else decode(),
             frozenset(pair.decode() for pair in reported),
             int(head[3] or 0),
+            held,
+            int(head[5]),
         )
 
     async def get(self, tenant: str, entry_id: str) -> Entry | None:
@@ -299,6 +303,12 @@ class RedisLedger(RedisMisses):
         limits = encode([(budget.name, budget.limit) for budget in budgets])
         totals = await self._call(tenant, "hold", holder, limits, amount, now, HOLD_LIFETIME)
         return shortfall(budgets, totals)
+
+    async def totals(self, tenant: str, budgets: Sequence[Budget], now: float) -> Totals:
+        # Under a limit of 0 there is no room, so nothing is held.
+        limits = encode([(budget.name, 0) for budget in budgets])
+        totals: Totals = await self._call(tenant, "hold", "", limits, 0, now, HOLD_LIFETIME)
+        return totals
 
     async def settle(
         self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float

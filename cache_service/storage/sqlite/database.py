@@ -55,20 +55,13 @@ class Database:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._reading_thread = ThreadPoolExecutor(1, thread_name_prefix="ledger-reader")
 
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        """One consistent view. Do not await inside it."""
-        with _translated(), self._reader:
-            self._reader.execute("BEGIN")
-            yield self._reader
+    def read(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        """Run `job` on one consistent view."""
+        return _read(self._reader, job)
 
     async def read_long(self, job: Callable[[sqlite3.Connection], T]) -> T:
-        def read() -> T:
-            with _translated(), self._long_reader:
-                self._long_reader.execute("BEGIN")
-                return job(self._long_reader)
-
-        return await asyncio.get_running_loop().run_in_executor(self._reading_thread, read)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._reading_thread, _read, self._long_reader, job)
 
     async def write(
         self, job: Callable[[sqlite3.Connection], T], *, sync: bool = False, frees: bool = False
@@ -164,6 +157,15 @@ class Database:
             connection.close()
         with suppress(OSError):
             self._reserve.release()
+
+
+def _read(connection: sqlite3.Connection, job: Callable[[sqlite3.Connection], T]) -> T:
+    try:
+        with connection:
+            connection.execute("BEGIN")
+            return job(connection)
+    except sqlite3.Error as error:
+        raise UnavailableError("ledger", str(error)) from error
 
 
 @contextmanager

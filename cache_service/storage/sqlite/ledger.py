@@ -13,6 +13,7 @@ from sqlite3 import Connection, Row
 from typing import Any
 
 from cachetools import TLRUCache
+from pydantic_core import from_json
 
 from cache_service.core.documents import Citation, DocumentState, States
 from cache_service.core.entries import MAX_VARIANTS, Entry, Snapshot
@@ -28,7 +29,7 @@ from cache_service.core.feedback import (
 from cache_service.core.policy import TenantRules
 from cache_service.core.purge import Purge, citing, tags_of
 from cache_service.core.question import Audience, Key
-from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, shortfall
+from cache_service.core.quota import HOLD_LIFETIME, Budget, Rate, Shortfall, Totals, shortfall
 from cache_service.storage.ports import (
     PUT_BATCHES,
     Changes,
@@ -90,12 +91,13 @@ class SqliteLedger(SqliteMisses):
                 entries,
                 _reported(db, tenant, pairs),
                 head["documents"],
+                head["entries"],
+                head["bytes"],
             )
 
         while True:
             try:
-                with self._db.reading() as db:
-                    seen = snapshot(db, _SHORT_READ)
+                seen = self._db.read(lambda db: snapshot(db, _SHORT_READ))
             except _LongReadError:
                 seen = await self._db.read_long(snapshot)
             if seen:
@@ -335,17 +337,21 @@ class SqliteLedger(SqliteMisses):
     async def hold(
         self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
     ) -> Shortfall | None:
+        if (short := shortfall(budgets, await self.totals(tenant, budgets, now))) is None:
+            for budget in budgets:
+                holders = self._holds.setdefault((tenant, budget.name), {})
+                holders[holder] = amount, now + HOLD_LIFETIME
+        return short
+
+    async def totals(self, tenant: str, budgets: Sequence[Budget], now: float) -> Totals:
+        """It never yields to the event loop, so nothing comes between it and a hold."""
         sql = "SELECT spent FROM budgets WHERE tenant = ? AND name = ? AND expires > ?"
         totals = []
         for budget in budgets:
             spent = sum(row[0] for row in self._select(sql, tenant, budget.name, now))
             holds = self._holds.get((tenant, budget.name), {}).values()
             totals.append((spent, sum(held for held, lapses in holds if lapses > now)))
-        if (short := shortfall(budgets, totals)) is None:
-            for budget in budgets:
-                holders = self._holds.setdefault((tenant, budget.name), {})
-                holders[holder] = amount, now + HOLD_LIFETIME
-        return short
+        return totals
 
     async def settle(
         self, tenant: str, holder: str, budgets: Sequence[Budget], amount: int, now: float
@@ -411,7 +417,7 @@ class SqliteLedger(SqliteMisses):
     async def changes(
         self, cursor: str, embedder: str, limit: int, *, own: bool = False
     ) -> Changes | None:
-        with self._db.reading() as db:
+        def job(db: Connection) -> Changes | None:
             sql = "SELECT * FROM feed WHERE seq >= ? ORDER BY seq LIMIT ?"
             feed = db.execute(sql, (cursor.partition(":")[0], limit + 1)).fetchall()
             if not feed or _cursor(feed[0]) != cursor:
@@ -421,7 +427,9 @@ class SqliteLedger(SqliteMisses):
                       WHERE question {_IN_LIST} AND +embedder = ? AND vector IS NOT NULL"""
             for row in db.execute(sql, (_list(points), embedder)):
                 points[row["question"]] = _point(row)
-        return Changes(list(points.values()), _cursor(feed[-1]), len(feed) <= limit)
+            return Changes(list(points.values()), _cursor(feed[-1]), len(feed) <= limit)
+
+        return self._db.read(job)
 
     async def tenants(self) -> Sequence[str]:
         sql = """SELECT tenant FROM tenants UNION SELECT tenant FROM counts
@@ -470,8 +478,7 @@ class SqliteLedger(SqliteMisses):
         self._db.close()
 
     def _select(self, sql: str, *parameters: object) -> list[Row]:
-        with self._db.reading() as db:
-            return db.execute(sql, parameters).fetchall()
+        return self._db.read(lambda db: db.execute(sql, parameters).fetchall())
 
 
 def _list(values: Iterable[object]) -> str:
@@ -519,7 +526,7 @@ def _entry_rows(db: Connection, tenant: str, questions: Collection[str], most: f
 
 def _states(db: Connection, tenant: str, names: Collection[str]) -> States:
     sql = f"SELECT * FROM documents WHERE tenant = ? AND document {_IN_LIST}"
-    return _states_in(db.execute(sql, (tenant, _list(names))) if names else ())
+    return _states_in(db.execute(sql, (tenant, _list(names)))) if names else {}
 
 
 def _states_in(rows: Iterable[Row]) -> States:
@@ -599,7 +606,7 @@ def _pair_columns(item: Feedback | Review) -> tuple[str, str, str, str]:
 
 
 def _audience(row: Row) -> Audience:
-    tenant, scope, user, language = json.loads(row["audience"])
+    tenant, scope, user, language = from_json(row["audience"])
     return Audience(tenant, tuple(scope), user, language)
 
 
@@ -608,7 +615,7 @@ def _key(row: Row) -> Key:
 
 
 def _citations(row: Row) -> tuple[Citation, ...]:
-    return tuple(Citation(*fields) for fields in json.loads(row["citations"]))
+    return tuple(Citation(*fields) for fields in from_json(row["citations"]))
 
 
 def _entry(row: Row) -> Entry:

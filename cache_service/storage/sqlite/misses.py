@@ -31,9 +31,8 @@ class SqliteMisses:
         return await self._db.write(job)
 
     async def misses(self, tenant: str) -> Sequence[Miss]:
-        with self._db.reading() as db:
-            sql = "SELECT record, count, cost FROM misses WHERE tenant = ?"
-            return [miss_from(*row) for row in db.execute(sql, (tenant,))]
+        sql = "SELECT record, count, cost FROM misses WHERE tenant = ?"
+        return self._db.read(lambda db: [miss_from(*row) for row in db.execute(sql, (tenant,))])
 
     async def drop_misses(self, tenant: str, questions: Collection[str]) -> None:
         sql = "DELETE FROM misses WHERE tenant = ? AND question = ?"

@@ -81,6 +81,16 @@ def _portions(lines: Sequence[Line]) -> Iterator[list[Line]]:
     yield portion
 
 
+def _affordable(plans: Mapping[str, Plan]) -> Iterator[str]:
+    """As in the proxy, a call is admitted while its budgets have any room for estimates."""
+    taken = defaultdict[str, float](float)
+    for name, plan in plans.items():
+        if all(taken[budget] < room for budget, room in plan.budgets.items()):
+            for budget in plan.budgets:
+                taken[budget] += (plan.estimate and plan.estimate.batch_cost) or 0
+            yield name
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Batcher:
     service: ServiceClient
@@ -128,8 +138,8 @@ class Batcher:
         )
 
     async def _waiting(self) -> dict[Kind, dict[str, str]]:
-        """The lines that are still worth paying for, each with a new lease."""
-        waiting = defaultdict[Kind, dict[str, str]](dict)
+        """The lines that are still worth paying for and can be now, each with a new lease."""
+        plans: dict[str, Plan] = {}
 
         async def check(name: str) -> None:
             progress = self.journal.progress(name)
@@ -143,9 +153,19 @@ class Batcher:
             if plan.refusal or plan.cached:
                 self.journal.finish(name, Outcome(plan.refusal or Fate.CACHED))
             else:
-                waiting[kind_of(self.lines[name], plan)][name] = plan.lease
+                plans[name] = plan
 
         await for_each(self.lines, check, self.workers)
+        waiting, is_idle = defaultdict[Kind, dict[str, str]](dict), not self.journal.batches()
+        # An open batch has not been charged yet, so what is left of a budget is not known.
+        due = {n: plans[n] for n in self.lines if n in plans and (is_idle or not plans[n].budgets)}
+        for name in _affordable(due):
+            waiting[kind_of(self.lines[name], plans[name])][name] = plans[name].lease
+        if plans and is_idle and not waiting:
+            raise SetupError(
+                f"The budget is spent, with {len(plans):,} lines left. Run the command again "
+                "when it has room."
+            )
         return waiting
 
     async def _submit(self, kind: Kind, lines: Sequence[Line], leases: Mapping[str, str]) -> None:

@@ -1,7 +1,7 @@
 """Says whether a line of a warming file is worth paying for, and keeps its answer."""
 
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cache_service.cache import search, store
@@ -14,9 +14,10 @@ from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest, Omitted
 from cache_service.core.results import StoreResult
 from cache_service.gateway.billing.accounts import Accounts
+from cache_service.gateway.billing.report import NANO
+from cache_service.gateway.limits.quotas import Quotas
 from cache_service.gateway.protocols.answers import reply_saying
 from cache_service.gateway.replies import to_store
-from cache_service.gateway.requests.call import Call
 from cache_service.gateway.upstream.forwarding import usage_of
 from cache_service.gateway.upstream.routes import Choice
 from cache_service.gateway.wire import MISSHAPEN, Json
@@ -44,7 +45,7 @@ class Order:
 class Planner:
     parts: Parts
     accounts: Accounts
-    spend: Callable[[Call, int | None], Awaitable[None]]
+    quotas: Quotas
 
     async def plan(self, order: Order, earlier_lease: str | None) -> Plan:
         """A forecast, to save the price of a call. The store makes the checks that count."""
@@ -77,6 +78,8 @@ class Planner:
                 plan.estimate = estimate(order.choice, self.accounts)
             except MISSHAPEN:
                 plan.refusal = Reason.UNSUPPORTED
+            room = await self.quotas.room(order.choice.targets[0].call)
+            plan.budgets = {digest(name): left / NANO for name, left in room.items()}
         return plan
 
     async def keep_answer(self, order: Order, lease: str, answer: object) -> StoreResult:
@@ -108,7 +111,7 @@ class Planner:
             spent = usage and replace(usage, tier="batch")
             self.accounts.forwarded(call, order.choice.backend, spent, bypass=False)
             if spent:
-                await self.spend(call, self.accounts.cost(call, order.choice.backend, spent))
+                await self.quotas.spend(call, self.accounts.cost(call, order.choice.backend, spent))
         return result
 
     async def keep_wordings(self, order: Order, lease: str) -> StoreResult:
