@@ -14,6 +14,7 @@ import time
 from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 import httpx2
@@ -111,11 +112,13 @@ class Model:
 
 
 class Soak:
-    def __init__(self, replicas: list[Replica], clients: list, redis: RedisServer) -> None:
+    def __init__(
+        self, replicas: list[Replica], clients: list, redis: RedisServer, rate: float
+    ) -> None:
         self.replicas, self.clients, self.redis = replicas, clients, redis
         self.model, self.counts, self.random = Model(), Counter(), random.Random(0)
         self.samples = defaultdict[str, list[float]](list)
-        self.going = True
+        self.going, self.pause = True, CLIENTS / rate
 
     async def send(self, tenant: str, route: str, body: dict, call: Call) -> dict | None:
         """None if the replica is down."""
@@ -138,6 +141,7 @@ class Soak:
     async def ask(self) -> None:
         model, choose = self.model, self.random.randrange
         while self.going:
+            await asyncio.sleep(self.random.uniform(0, 2 * self.pause))
             subject = Subject(choose(len(PLACES)), min(choose(TOPICS), choose(TOPICS)), choose(2))
             wording, held, lookup = choose(2), model.latest.get(subject), Call(time.monotonic())
             body = subject.body(wording)
@@ -190,15 +194,19 @@ class Soak:
             files = (path for path in self.replicas[0].folder.rglob("*") if path.is_file())
             self.samples["A replica's memory"].append(process.memory_info().rss)
             self.samples["Its disk"].append(sum(path.stat().st_size for path in files))
-            self.samples["Redis's memory"].append(self.redis.admin.info("memory")["used_memory"])
+            admin = self.redis.admin
+            # A change feed grows until it is 100,000 long, which light traffic takes days to do.
+            feeds = sum(admin.memory_usage(key, samples=0) for key in admin.scan_iter("*:feed"))
+            self.samples["Redis's change feeds"].append(feeds)
+            self.samples["The rest of Redis"].append(admin.info("memory")["used_memory"] - feeds)
         self.going = False
 
 
-async def soak(replicas: list[Replica], redis: RedisServer, seconds: float) -> Soak:
+async def soak(replicas: list[Replica], redis: RedisServer, seconds: float, rate: float) -> Soak:
     async with AsyncExitStack() as stack:
         clients = [httpx2.AsyncClient(base_url=replica.url, timeout=60) for replica in replicas]
-        run = Soak(replicas, [await stack.enter_async_context(c) for c in clients], redis)
-        jobs = (run.revise(), run.purge(), run.restart(min(60, seconds / 4)), run.sample(seconds))
+        run = Soak(replicas, [await stack.enter_async_context(c) for c in clients], redis, rate)
+        jobs = (run.revise(), run.purge(), run.restart(min(180, seconds / 4)), run.sample(seconds))
         await asyncio.gather(*jobs, *(run.ask() for _ in range(CLIENTS)))
     return run
 
@@ -206,13 +214,14 @@ async def soak(replicas: list[Replica], redis: RedisServer, seconds: float) -> S
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3_600)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--rate", type=float, default=math.inf, help="most lookups a second")
+    seconds, rate = attrgetter("seconds", "rate")(parser.parse_args())
     with (
         tempfile.TemporaryDirectory() as scratch,
         RedisServer(scratch) as redis,
         running(Path(scratch), {"redis_url": redis.url, "timeout": 20}) as replicas,
     ):
-        run = asyncio.run(soak(replicas, redis, seconds))
+        run = asyncio.run(soak(replicas, redis, seconds, rate))
     print(
         f"In {seconds:g} s:",
         *(f"  {n:8,} {name}" for name, n in sorted(run.counts.items())),

@@ -1,10 +1,12 @@
 """Keeps new connections from queueing while the event loop is busy."""
 
+import gc
 import socket
 import sys
 
 _ACCEPTS_PER_TURN = 16
 _SWITCH_INTERVAL = 0.001
+_YOUNG_OBJECTS = 50_000
 
 
 def acceptors(listener: socket.socket) -> list[socket.socket]:
@@ -20,3 +22,5 @@ def acceptors(listener: socket.socket) -> list[socket.socket]:
 def favour_the_event_loop() -> None:
     """It gives up the GIL at each read and write, and by default may wait 5 ms to get it back."""
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    # At the default of 700, parsing a large body sets off collections that each go over all of it.
+    gc.set_threshold(_YOUNG_OBJECTS)

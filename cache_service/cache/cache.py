@@ -11,7 +11,7 @@ from cache_service.cache.keys import Options, request_for
 from cache_service.cache.lookup import look_up
 from cache_service.cache.parts import Parts
 from cache_service.cache.store import delete, store
-from cache_service.cache.teaching import give_verdict
+from cache_service.cache.teaching import give_verdict, verdict_on
 from cache_service.core import limits
 from cache_service.core.documents import (
     EVERY_DOCUMENT,
@@ -24,7 +24,6 @@ from cache_service.core.documents import (
     touch,
 )
 from cache_service.core.errors import InvalidInputError
-from cache_service.core.feedback import Feedback
 from cache_service.core.large import size_of
 from cache_service.core.purge import Purge
 from cache_service.core.question import DEFAULT_TENANT, Also, Question, check_also
@@ -56,11 +55,12 @@ class Cache:
     ) -> LookupResult:
         """Find an answer that is allowed, current, and an answer to this question."""
         check_also(also)
-        own, *further = [
-            await self._request(asked, min_confidence=min_confidence, match=match)
-            for asked in (question, *map(question.asked_as, also))
-        ]
-        return await look_up(self._parts, replace(own, also=tuple(further)) if further else own)
+        options = Options(min_confidence=min_confidence, match=match)
+        request = await self._request(question, **options)
+        if also:
+            further = [await self._request(question.asked_as(one), **options) for one in also]
+            request = replace(request, also=tuple(further))
+        return await look_up(self._parts, request)
 
     async def store(
         self,
@@ -170,12 +170,18 @@ class Cache:
         return purged
 
     async def feedback(
-        self, entry_id: str, query: str, *, correct: bool, tenant: str = DEFAULT_TENANT
+        self,
+        entry_id: str,
+        query: str,
+        *,
+        correct: bool,
+        user: str | None = None,
+        tenant: str = DEFAULT_TENANT,
     ) -> bool:
         """Say whether an entry was the right answer to `query`. False if there is no such entry."""
         limits.check_query(query)
         if (entry := await self._ledger.get(tenant, entry_id)) is None:
             return False
-        verdict = Feedback(entry.key.audience, entry.query, query, correct, self._clock())
+        verdict = verdict_on(self._parts, entry, query, user, correct=correct)
         await give_verdict(self._parts, verdict, entry)
         return True

@@ -1,6 +1,7 @@
 """From a caller's question to a request with its key."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TypedDict, Unpack
 
 from cache_service.cache.parts import Parts
@@ -14,6 +15,8 @@ from cache_service.core.request import CacheRequest, MatchMode
 from cache_service.core.rules import ruling_of
 from cache_service.core.text import normalise
 from cache_service.matching.detect import detect_language
+
+Documents = dict[str, str | None] | None
 
 
 class Options(TypedDict, total=False):
@@ -42,12 +45,31 @@ def request_for(
     return CacheRequest(question, key, rules, prompt=prompt, ruling=ruling, **options)
 
 
-def request_beside(parts: Parts, entry: Entry, query: str) -> CacheRequest:
-    """A question in an entry's own partition, of whose context only a hash is kept."""
-    audience = entry.key.audience
-    question = Question(query, tenant=audience.tenant, scope=audience.scope, user=audience.user)
+def question_at(key: Key, query: str, documents: Documents = None) -> Question:
+    """Without its context, of which the key holds only a hash."""
+    who = key.audience
+    return Question(
+        query,
+        tenant=who.tenant,
+        scope=who.scope,
+        user=who.user,
+        language=who.language,
+        documents=documents,
+    )
+
+
+def request_of(parts: Parts, question: Question, key: Key | None = None) -> CacheRequest:
+    """For an operator. It lists no documents unless given some, even if the tenant must."""
+    request = request_for(parts, replace(question, documents={}))
+    return replace(request, question=question, key=key or request.key)
+
+
+def request_beside(
+    parts: Parts, entry: Entry, query: str, documents: Documents = None
+) -> CacheRequest:
+    """A question in an entry's own partition."""
     key = key_beside(entry.key, entry.query, query)
-    return CacheRequest(question, key, parts.rules(audience.tenant))
+    return request_of(parts, question_at(key, query, documents), key)
 
 
 def key_for(parts: Parts, question: Question, *, proxied: bool = False) -> Key:

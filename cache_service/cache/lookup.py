@@ -1,24 +1,25 @@
 """A lookup, from a request to a hit or a miss. `find` names the stages in their order."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from cache_service.cache import refereeing, search, sharing
 from cache_service.cache.parts import Parts
 from cache_service.cache.search import Hit, Neighbour
 from cache_service.cache.weighing import Weighing
 from cache_service.core import admission
-from cache_service.core.admission import Kinds
 from cache_service.core.entries import Snapshot
-from cache_service.core.errors import BusyError
+from cache_service.core.errors import BusyError, UnavailableError
 from cache_service.core.feedback import Review
 from cache_service.core.lease import VOID_LEASE, issue_lease
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
-from cache_service.core.results import Candidate, LookupResult, Match
+from cache_service.core.results import Candidate, LookupResult
 from cache_service.matching.matcher import Reading
 from cache_service.telemetry.logs import note
+
+_UNREAD = Reading(None, frozenset())
 
 
 @dataclass(slots=True)
@@ -30,7 +31,7 @@ class Finding:
     snapshot: Snapshot | None
     is_traffic: bool = False
     reason: Reason = Reason.UNAVAILABLE
-    reading: Reading = field(default_factory=lambda: Reading(None, frozenset()))
+    reading: Reading = _UNREAD
     neighbours: Sequence[Neighbour] = ()
     candidates: list[Candidate] = field(default_factory=list)
     hit: Hit | None = None
@@ -78,7 +79,7 @@ async def _find_under(
         None if request.omitted.lines or request.omitted.questions else just_read,
         is_traffic,
     )
-    with parts.faults.tolerated(), _stepping_aside(found):
+    try:
         found.reason = (
             admission.bypass(request)
             or await sharing.needs_omitted(parts, request)
@@ -88,15 +89,11 @@ async def _find_under(
             or await _weigh(parts, request, found)
             or _why_missed(request, found, Reason.NO_CANDIDATE)
         )
-    return found
-
-
-@contextmanager
-def _stepping_aside(found: Finding) -> Iterator[None]:
-    try:
-        yield
     except BusyError:
         found.reason = Reason.BUSY
+    except UnavailableError as error:
+        parts.faults.note(error)
+    return found
 
 
 async def _match_exactly(parts: Parts, request: CacheRequest, found: Finding) -> Reason | None:
@@ -114,13 +111,13 @@ async def _match_exactly(parts: Parts, request: CacheRequest, found: Finding) ->
     refusal = admission.not_reusable(request, kinds, own.entry, parts.clock())
     # The exact tier folds spacing and a last question mark, which may be the very subject.
     if refusal is None and own.wording.query != request.question.query:
-        refusal = await _is_about_wording(parts, request, kinds)
+        refusal = await sharing.about_wording(parts, request, kinds)
     # A wording may have been reported wrong, and reading a system prompt takes time.
     awaited = request.prompt.system and own.wording.query != request.question.query
     if refusal is None and (awaited or own.wording is not own.entry):
         refusal = await search.recheck(parts, request, own, found.grace)
     found.candidates = [own.candidate(refusal or Reason.EXACT, None if refusal else 1.0)]
-    found.hit = None if refusal else (own.entry, Match("exact", own.wording.query, 1.0, 1.0))
+    found.hit = None if refusal else own.hit("exact", 1.0)
     return refusal or Reason.EXACT
 
 
@@ -136,8 +133,8 @@ async def _find_neighbours(parts: Parts, request: CacheRequest, found: Finding) 
     with parts.metrics.stage(request.tenant, "search"):
         found.neighbours = await search.neighbours(parts, request, found.reading, found.grace)
     # Only now, so that a system prompt that changes with each request is never read.
-    if found.neighbours and (why := await _is_about_wording(parts, request, found.reading.kinds)):
-        return _why_missed(request, found, why)
+    if found.neighbours and await sharing.about_wording(parts, request, found.reading.kinds):
+        return _why_missed(request, found, Reason.WORDING)
     return None
 
 
@@ -149,15 +146,6 @@ async def _weigh(parts: Parts, request: CacheRequest, found: Finding) -> Reason 
     if found.hit is None:
         return await refereeing.consult(weighing, found) if found.is_traffic else None
     return Reason.SEMANTIC if request.rules.mode == "semantic" else Reason.SHADOW
-
-
-async def _is_about_wording(parts: Parts, request: CacheRequest, kinds: Kinds) -> Reason | None:
-    if admission.is_guarded(request, Reason.WORDING) and (
-        Reason.WORDING in kinds
-        or await parts.reuse.works_on_wording(request.key, request.prompt.system)
-    ):
-        return Reason.WORDING
-    return None
 
 
 def _why_missed(request: CacheRequest, found: Finding, otherwise: Reason) -> Reason:
@@ -181,10 +169,11 @@ async def look_up(
             with parts.faults.tolerated():
                 await parts.reviews.add(_review(parts, request, found.hit), found.snapshot)
         result = result_of(parts, request, found)
-        note(partition=(found.hit[0] if found.hit else request).key.partition)
-        if result.entry_id is not None:
-            parts.hits.add(request.tenant, result.entry_id)
-            _keep_wording(parts, request, found)
+        note(partition=(found.hit.entry if found.hit else request).key.partition)
+        if result.hit and found.hit:
+            # A wording that is in use must not be the first to be evicted either.
+            for used in {found.hit.entry.id, found.hit.wording.id}:
+                parts.hits.add(request.tenant, used)
         elif found.snapshot:
             parts.misses.add(request, result, found.snapshot)
         return result
@@ -192,16 +181,9 @@ async def look_up(
     return await parts.metrics.observe(request.question, recorded())
 
 
-def _keep_wording(parts: Parts, request: CacheRequest, found: Finding) -> None:
-    """A wording that is in use must not be the first to be evicted."""
-    text = found.hit and found.hit[1].query
-    seen = [
-        *(found.snapshot.entries if found.snapshot else ()),
-        *(n.wording for n in found.neighbours),
-    ]
-    for entry in seen:
-        if entry.wording_of and entry.query == text:
-            parts.hits.add(request.tenant, entry.id)
+async def try_request(parts: Parts, request: CacheRequest) -> LookupResult:
+    """A lookup that is not traffic, so nothing counts or reviews it."""
+    return result_of(parts, request, await find(parts, request))
 
 
 async def look_up_expired(parts: Parts, request: CacheRequest) -> LookupResult | None:
@@ -212,22 +194,23 @@ async def look_up_expired(parts: Parts, request: CacheRequest) -> LookupResult |
 
 
 def result_of(parts: Parts, request: CacheRequest, found: Finding) -> LookupResult:
-    now, candidates = parts.clock(), tuple(found.candidates)
-    miss = LookupResult(
+    now = parts.clock()
+    result = partial(
+        LookupResult,
         reason=found.reason,
         language=request.key.audience.language,
         threshold=found.threshold,
-        candidates=candidates,
+        candidates=tuple(found.candidates),
     )
     if found.hit is None or found.reason not in (Reason.EXACT, Reason.SEMANTIC):
         lease = issue_lease(request.key, found.snapshot, now) if found.snapshot else VOID_LEASE
-        return replace(miss, lease=lease)
-    entry, match = found.hit
+        return result(lease=lease)
+    entry, _, match = found.hit
     age, ttl = max(0.0, now - entry.created), entry.expires - now
-    return replace(miss, answer_json=entry.answer, entry_id=entry.id, age=age, ttl=ttl, match=match)
+    return result(answer_json=entry.answer, entry_id=entry.id, age=age, ttl=ttl, match=match)
 
 
 def _review(parts: Parts, request: CacheRequest, hit: Hit) -> Review:
-    (entry, match), served = hit, request.rules.mode == "semantic"
+    (entry, _, match), served = hit, request.rules.mode == "semantic"
     pair, scores = (entry.query, request.question.query), (match.similarity, match.confidence)
     return Review(request.key.audience, entry.id, *pair, *scores, served, parts.clock())

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from cache_service.cache import search
 from cache_service.cache.weighing import Weighing
 from cache_service.core.reasons import Reason
-from cache_service.core.results import Match
 
 if TYPE_CHECKING:
     from cache_service.cache.lookup import Finding
@@ -44,7 +43,7 @@ async def consult(weighing: Weighing, found: "Finding") -> Reason | None:
     )
     if refusal:
         return refusal
-    found.hit = one.entry, Match("semantic", one.wording.query, one.cosine, doubt.confidence)
+    found.hit = one.hit("semantic", doubt.confidence)
     return Reason.SEMANTIC
 
 

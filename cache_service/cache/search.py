@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from cache_service.cache.parts import Parts
 from cache_service.core.admission import is_guarded, not_reusable, not_servable
@@ -18,8 +19,6 @@ MIN_SIMILARITY = 0.3
 
 _RANK = {None: 0, Reason.EXPIRED: 1, Reason.STALE: 2, Reason.DOCUMENTS: 3}
 
-Hit = tuple[Entry, Match]
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Neighbour:
@@ -33,6 +32,17 @@ class Neighbour:
         if reason is Reason.DOCUMENTS:
             return Candidate(reason, None, None, None)
         return Candidate(reason, self.entry.id, self.wording.query, self.cosine, confidence)
+
+    def hit(self, kind: Literal["exact", "semantic"], confidence: float) -> "Hit":
+        return Hit(
+            self.entry, self.wording, Match(kind, self.wording.query, self.cosine, confidence)
+        )
+
+
+class Hit(NamedTuple):
+    entry: Entry
+    wording: Entry
+    match: Match
 
 
 async def read(
@@ -48,7 +58,7 @@ async def read(
 def exact(request: CacheRequest, snapshot: Snapshot, now: float) -> Neighbour | None:
     """The question's own entry or wording, whichever may be served and is newer."""
     found = _best_entries(request, snapshot, now)
-    own = (found[question] for question in request.exact_keys if question in found)
+    own = [found[question] for question in request.exact_keys if question in found]
     return min(own, key=lambda one: (_RANK[one.refusal], -one.wording.created), default=None)
 
 

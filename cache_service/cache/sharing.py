@@ -1,7 +1,7 @@
 """The checks on a key that leaves out part of its request: courtesies, ignored text or history."""
 
 from cache_service.cache.parts import Parts
-from cache_service.core.admission import is_guarded
+from cache_service.core.admission import Kinds, is_guarded
 from cache_service.core.answers import text_of
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
@@ -11,8 +11,10 @@ from cache_service.matching.guards.omitted import uses_omitted
 
 async def needs_omitted(parts: Parts, request: CacheRequest) -> Reason | None:
     """Why no answer under this key will do for the whole request."""
-    if request.omitted.lines and await _is_about_wording(parts, request):
-        return Reason.WORDING
+    if request.omitted.lines and is_guarded(request, Reason.WORDING):
+        reading = await parts.matcher.read(request.key.audience, request.question.query)
+        if reason := await about_wording(parts, request, reading.kinds):
+            return reason
     if request.omitted.questions and await _continues(parts, request):
         return Reason.NO_CANDIDATE
     return None
@@ -29,14 +31,14 @@ async def kept_as(parts: Parts, request: CacheRequest, answer: bytes) -> CacheRe
     return request
 
 
-async def _is_about_wording(parts: Parts, request: CacheRequest) -> bool:
-    """To a bot that translates or rates the message, a greeting is part of the work."""
-    if not is_guarded(request, Reason.WORDING):
-        return False
-    reading = await parts.matcher.read(request.key.audience, request.question.query)
-    return Reason.WORDING in reading.kinds or await parts.reuse.works_on_wording(
-        request.key, request.prompt.system
-    )
+async def about_wording(parts: Parts, request: CacheRequest, kinds: Kinds) -> Reason | None:
+    """To a bot that translates or rates the message, every word and mark is part of the work."""
+    if is_guarded(request, Reason.WORDING) and (
+        Reason.WORDING in kinds
+        or await parts.reuse.works_on_wording(request.key, request.prompt.system)
+    ):
+        return Reason.WORDING
+    return None
 
 
 async def _continues(parts: Parts, request: CacheRequest) -> bool:

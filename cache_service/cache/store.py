@@ -96,8 +96,6 @@ async def _write(
 ) -> Entry | Reason:
     kept_as = await sharing.kept_as(parts, request, answer)
     reading = await parts.matcher.read(kept_as.key.audience, kept_as.question.query)
-    with parts.faults.tolerated():
-        await parts.hits.save()
     while True:
         snapshot, now = await read_cited(parts, request), parts.clock()
         entry = Entry(
@@ -118,6 +116,10 @@ async def _write(
             refusal = await lapsed(parts, request, lease, snapshot)
         if refusal:
             return refusal
+        if admission.evicts(request, entry, snapshot):
+            # The least recently used entry goes, so the latest hits must count.
+            with parts.faults.tolerated():
+                await parts.hits.save()
         if await parts.ledger.put(entry, snapshot, request.rules):
             await parts.update_index()
             return entry

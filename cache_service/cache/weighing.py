@@ -10,7 +10,7 @@ from cache_service.core import evidence
 from cache_service.core.admission import is_guarded
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
-from cache_service.core.results import Candidate, Match, Relation
+from cache_service.core.results import Candidate, Relation
 from cache_service.matching.guards.language import languages_differ
 from cache_service.matching.guards.people import names_differ
 from cache_service.matching.guards.vetoes import veto
@@ -47,7 +47,7 @@ class Weighing:
                 continue
             reason, confidence = self._outcomes[one] = await self._weigh(one)
             if reason is Reason.SEMANTIC and confidence is not None:
-                return one.entry, Match("semantic", one.wording.query, one.cosine, confidence)
+                return one.hit("semantic", confidence)
             if reason is Reason.AMBIGUOUS:
                 # Those further off are no less crowded.
                 break

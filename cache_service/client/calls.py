@@ -207,9 +207,12 @@ class Calls:
         """Erase the entries that match every filter, and return how many there were."""
         return await self._call("POST", "purge", wire.purge_body(purge), lambda r: int(r["purged"]))
 
-    async def feedback(self, entry_id: str, query: str, *, correct: bool) -> bool:
+    async def feedback(
+        self, entry_id: str, query: str, *, correct: bool, user: str | None = None
+    ) -> bool:
         """Say whether an entry was the right answer to `query`. False if there is no such entry."""
         body = {"entry_id": entry_id, "query": query, "correct": correct}
+        body |= {} if user is None else {"user": user}
         check_json("feedback", body)
         return await self._call(
             "POST", "feedback", body, lambda reply: bool(reply["recorded"]), no_entry=False

@@ -4,8 +4,8 @@ import heapq
 from dataclasses import replace
 from typing import Any
 
+from cache_service.cache.keys import question_at
 from cache_service.console.search import fold
-from cache_service.console.trial import question_at
 from cache_service.console.view import View
 from cache_service.console.writing import form_of
 from cache_service.core.entries import Entry

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pydantic import BaseModel, Field
 
 from cache_service.cache import search
+from cache_service.cache.keys import question_at, request_of
 from cache_service.console.advice import Advice, advice_for
 from cache_service.console.answers import answer_text, cut
 from cache_service.console.entries import read_around
 from cache_service.console.grouping import group
-from cache_service.console.trial import question_at, request_of
 from cache_service.console.view import View
 from cache_service.console.writing import form_of
 from cache_service.core.admission import not_current

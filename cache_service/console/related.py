@@ -3,8 +3,8 @@
 from typing import Any
 
 from cache_service.cache import search
+from cache_service.cache.keys import request_beside
 from cache_service.console.answers import answer_text, cut
-from cache_service.console.trial import request_beside
 from cache_service.console.view import View
 from cache_service.core.entries import Entry
 from cache_service.wiring import Service

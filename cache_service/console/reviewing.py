@@ -10,8 +10,11 @@ from cache_service.cache.teaching import give_verdict, withdraw_verdict
 from cache_service.console.answers import answer_text
 from cache_service.console.sample import Sample, item_id
 from cache_service.console.view import PAGE, View
+from cache_service.core.entries import Snapshot
 from cache_service.core.feedback import Feedback, Review, pair_of
 from cache_service.wiring import Service
+
+_OUTDATED = "That match has left the queue, and the verdict was not recorded"
 
 
 class OutdatedError(Exception):
@@ -94,19 +97,19 @@ class Reviewing:
             "time": review.created,
         }
 
-    async def _open(self, item: str) -> tuple[Review, Sample, _Verdicts]:
+    async def _open(self, item: str) -> tuple[Review, Sample, _Verdicts, Snapshot]:
         ledger, tenant = self.service.ledger, self.view.tenant
         before = await ledger.read(tenant)
         review, verdicts = (await self._queue()).get(item), await self._verdicts()
         sample = await self.sample()
         # Feedback written after a purge would bring a user's question back.
         if review is None or (await ledger.read(tenant)).last_purge != before.last_purge:
-            raise OutdatedError("That match has left the queue, and the verdict was not recorded")
-        return review, sample, verdicts
+            raise OutdatedError(_OUTDATED)
+        return review, sample, verdicts, before
 
     async def judge_drawn(self, item: str, ticket: str, *, correct: bool) -> dict[str, Any]:
         """Where two people judge one draw, the first verdict is the one that counts."""
-        review, sample, verdicts = await self._open(item)
+        review, sample, verdicts, seen = await self._open(item)
         standing = sample.verdict_on(item)
         if standing is not None or ticket != sample.ticket(item):
             return {"recorded": False, "standing": standing}
@@ -115,7 +118,7 @@ class Reviewing:
         )
         # The sample hides earlier feedback, so a verdict in it does not lift a block.
         if not (correct and verdicts.blocking(review)):
-            await self._give(review, correct=correct)
+            await self._give(review, seen, correct=correct)
         return {"recorded": True, "previous": verdicts.own(review)}
 
     async def judge(self, item: str, *, correct: bool | None, counted: bool) -> None:
@@ -123,14 +126,14 @@ class Reviewing:
 
         Unless it is still to be `counted`, it leaves the sample, and may be drawn again.
         """
-        review, sample, verdicts = await self._open(item)
+        review, sample, verdicts, seen = await self._open(item)
         ledger, tenant, items = self.service.ledger, self.view.tenant, [item]
         blocking = verdicts.blocking(review)
         limited = self.view.scopes is not None and counted and correct is not False
         if limited and not all(verdict.local for verdict in blocking):
             raise BlockedError("The pair is blocked for every scope, and this key has only some")
         if correct is not None:
-            await self._give(review, correct=correct)
+            await self._give(review, seen, correct=correct)
         elif counted and blocking and verdicts.own(review) is not False:
             items = await self._lift(review, blocking)
         else:
@@ -143,10 +146,12 @@ class Reviewing:
         now, local = self.service.clock(), self.view.scopes is not None
         return Feedback(review.audience, review.stored_query, review.query, correct, now, local)
 
-    async def _give(self, review: Review, *, correct: bool) -> None:
+    async def _give(self, review: Review, seen: Snapshot, *, correct: bool) -> None:
         """It is recorded even if the entry is gone."""
         entry = await self.service.ledger.get(self.view.tenant, review.entry_id)
-        await give_verdict(self.service, self._verdict(review, correct=correct), entry, final=True)
+        verdict = self._verdict(review, correct=correct)
+        if not await give_verdict(self.service, verdict, entry, final=True, since=seen):
+            raise OutdatedError(_OUTDATED)
 
     async def _withdraw(self, review: Review, verdict: Feedback) -> None:
         entry = await self.service.ledger.get(self.view.tenant, review.entry_id)

@@ -4,10 +4,11 @@ import json
 from dataclasses import replace
 from typing import Literal
 
+from cache_service.cache.keys import question_at, request_beside, request_of
+from cache_service.cache.lookup import try_request
 from cache_service.cache.parts import Parts
 from cache_service.cache.store import store
 from cache_service.cache.teaching import give_verdict, withdraw_verdict
-from cache_service.console.trial import question_at, request_beside, request_of, try_request
 from cache_service.console.view import View
 from cache_service.core.admission import not_current
 from cache_service.core.documents import EVERY_DOCUMENT, UNKNOWN

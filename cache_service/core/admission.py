@@ -64,8 +64,10 @@ def never_stored(request: CacheRequest, kinds: Kinds, *, general: bool = True) -
 
 
 def _first(request: CacheRequest, kinds: Kinds, refused: Mapping[Reason, bool]) -> Reason | None:
-    found = (kind for kind in refused if refused[kind] and kind in kinds)
-    return next((kind for kind in found if is_guarded(request, kind)), None)
+    for kind, is_refused in refused.items():
+        if is_refused and kind in kinds and is_guarded(request, kind):
+            return kind
+    return None
 
 
 def not_servable(
@@ -91,6 +93,12 @@ def not_storable(request: CacheRequest, entry: Entry, snapshot: Snapshot) -> Rea
     if not _are_current(entry.citations, snapshot.states):
         return Reason.STALE
     return Reason.TOO_LARGE if entry.size > request.rules.max_bytes else None
+
+
+def evicts(request: CacheRequest, entry: Entry, snapshot: Snapshot) -> bool:
+    """Whether the tenant may have no room for `entry`."""
+    rules = request.rules
+    return snapshot.held >= rules.max_entries or snapshot.held_bytes + entry.size > rules.max_bytes
 
 
 def overtaken(

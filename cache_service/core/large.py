@@ -3,6 +3,9 @@
 import json
 from collections.abc import Iterator
 from contextvars import ContextVar
+from copy import copy
+from json.scanner import py_make_scanner  # type: ignore[attr-defined]
+from typing import Any
 
 LARGE = 64 << 10
 """Bytes. Smaller values take less time to work on than to hand to a thread."""
@@ -26,6 +29,14 @@ def size_of(value: object) -> int:
             if size <= LARGE:
                 pending += (*item, *item.values()) if isinstance(item, dict) else item
     return size
+
+
+def decoded(text: str, decoder: json.JSONDecoder) -> Any:
+    """`decoder.decode(text)`. The usual scanner is in C, and holds the GIL to its end."""
+    if is_apart.get():
+        decoder = copy(decoder)
+        decoder.scan_once = py_make_scanner(decoder)  # type: ignore[attr-defined]
+    return decoder.decode(text)
 
 
 def pieces(value: object, encoder: json.JSONEncoder) -> Iterator[str]:

@@ -22,6 +22,8 @@ class Prompt:
 
 def prompt_in(context: object, model: str | None = None) -> Prompt:
     """Read a provider's request, or a lookup's `context`, which may be the system prompt itself."""
+    if context is None:
+        return Prompt(model=model or "")
     fields = dict(context) if isinstance(context, dict) else {}
     for name in ("generationConfig", "generation_config"):
         fields |= fields[name] if isinstance(fields.get(name), dict) else {}

@@ -43,11 +43,16 @@ class Ruling:
     ttl: float | None = None
 
 
+_NO_RULING = Ruling()
+
+
 def ruling_of(rules: Iterable[Rule], query: str, prompt: Prompt) -> Ruling:
     """The strictest of the rules that apply. A pattern that runs out of time means a bypass."""
     try:
         applying = [rule for rule in rules if rule.applies(query, prompt)]
     except TimeoutError:
         return Ruling("bypass")
+    if not applying:
+        return _NO_RULING
     action = min((rule.action for rule in applying if rule.action), default=None)
     return Ruling(action, min((rule.ttl for rule in applying if rule.ttl), default=None))

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from cache_service.cache.teaching import give_verdict, verdict_on
 from tests.support import NEAR_MISS, PARAPHRASE, STORED, post
 
 
@@ -50,3 +51,40 @@ async def test_shadow_mode_records_what_would_have_hit(acme):
     ]
     await post(acme, "purge", user="ann")
     assert await exported(acme, "shadow") == []
+
+
+@pytest.mark.parametrize(("named", "left"), [({"user": "ann"}, 0), ({}, 1)])
+async def test_a_purge_erases_the_verdict_on_a_public_answer_if_it_names_the_asker(
+    acme, named, left
+):
+    entry_id = (await post(acme, "store", query=STORED, answer=1))["entry_id"]
+    await post(acme, "feedback", entry_id=entry_id, query=PARAPHRASE, correct=False, **named)
+    asked = await post(acme, "lookup", query=PARAPHRASE, user="ann", also=[{}])
+    assert not asked["hit"]
+    await post(acme, "purge", user="ann")
+    assert len(await exported(acme, "feedback")) == left
+
+
+@pytest.mark.parametrize(("named", "taught"), [({"user": "ann"}, False), ({}, True)])
+async def test_a_users_question_becomes_no_wording_of_a_public_answer(acme, named, taught):
+    entry_id = (await post(acme, "store", query=STORED, answer=1))["entry_id"]
+    await post(acme, "feedback", entry_id=entry_id, query=NEAR_MISS, correct=True, **named)
+    assert (await post(acme, "lookup", query=NEAR_MISS))["hit"] is taught
+
+
+@pytest.mark.parametrize(("user", "status"), [("bo", 422), ("ann", 200)])
+async def test_a_verdict_on_a_private_answer_is_that_users(acme, user, status):
+    entry_id = (await post(acme, "store", query=STORED, answer=1, user="ann"))["entry_id"]
+    report = {"entry_id": entry_id, "query": PARAPHRASE, "correct": False, "user": user}
+    assert (await acme.post("/v1/feedback", json=report)).status_code == status
+
+
+@pytest.mark.parametrize("purged", [True, False])
+async def test_a_verdict_whose_texts_date_from_before_a_purge_is_not_kept(acme, service, purged):
+    entry_id = (await post(acme, "store", query=STORED, answer=1))["entry_id"]
+    entry, before = await service.ledger.get("acme", entry_id), await service.ledger.read("acme")
+    verdict = verdict_on(service, entry, PARAPHRASE, "ann", correct=False)
+    if purged:
+        await post(acme, "purge", user="ann")
+    assert await give_verdict(service, verdict, entry, since=before) is not purged
+    assert len(await exported(acme, "feedback")) == (not purged)

@@ -20,6 +20,7 @@ def test_working_in_pieces_changes_no_byte_and_no_key(value):
     apart = contextvars.copy_context()
     apart.run(large.is_apart.set, True)
     assert apart.run(digest, value) == digest(value)
+    assert apart.run(large.decoded, encoder.encode(value), json.JSONDecoder()) == value
 
 
 def test_no_piece_is_large():

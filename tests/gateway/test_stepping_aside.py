@@ -10,8 +10,8 @@ import pytest
 from cache_service import Question
 from cache_service.api.app import create_app
 from cache_service.cache.keys import request_for
+from cache_service.cache.lookup import try_request
 from cache_service.cache.maintenance import backlog
-from cache_service.console.trial import try_request
 from tests.gateway.clients import Sdk
 from tests.gateway.provider import until
 from tests.support import PARAPHRASE, STORED, eventually, post, serving

@@ -17,7 +17,7 @@ from cache_service.api.state import service_of
 from cache_service.cache.apart import apart
 from cache_service.core.errors import InvalidInputError
 from cache_service.core.language import normalise_language
-from cache_service.core.large import size_of
+from cache_service.core.large import decoded, size_of
 from cache_service.core.limits import check_name
 from cache_service.core.question import Question, check_also
 from cache_service.core.request import MatchMode, check_store_options
@@ -100,10 +100,13 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
 def _json_object(field: str, raw: bytes) -> Json:
     """More lenient than the service's own routes: what cannot be cached can still be forwarded."""
     try:
-        value = json.loads(raw.decode("utf-8-sig"), parse_constant=_refuse_constant)
+        value = decoded(raw.decode("utf-8-sig"), _DECODER)
     except RecursionError:
         raise InvalidInputError(field, "is nested too deeply to be read") from None
     except ValueError as error:

@@ -18,6 +18,8 @@ from pydantic_core import to_json
 from cache_service.api.body import parse
 from cache_service.api.routes.schemas import Body, KeyFields, StoreBody
 from cache_service.api.state import body_of, caller_of, raw_body_of, service_of
+from cache_service.cache.keys import request_beside, request_of
+from cache_service.cache.lookup import try_request
 from cache_service.console.answers import answer_text
 from cache_service.console.documents import list_documents, list_ended
 from cache_service.console.elsewhere import stored_elsewhere
@@ -27,7 +29,6 @@ from cache_service.console.importing import read_upload
 from cache_service.console.misses import held_misses, list_misses
 from cache_service.console.related import related_to
 from cache_service.console.reviewing import BlockedError, OutdatedError, Reviewing
-from cache_service.console.trial import request_beside, request_of, try_request
 from cache_service.console.view import PAGE, View
 from cache_service.console.writing import answer_miss, correct_answer, teach
 from cache_service.core.entries import Entry

@@ -62,8 +62,10 @@ def _render(result: LookupResult, *, explain: bool) -> bytes:
     return b'%b,"answer":%b}' % (to_json({**reply, **found, **extra})[:-1], result.answer_json)
 
 
-@router.post("/store", responses=WITH_BODY, openapi_extra=described(StoreBody))
-async def store(request: Request) -> StoreReply:
+@router.post(
+    "/store", response_model=StoreReply, responses=WITH_BODY, openapi_extra=described(StoreBody)
+)
+async def store(request: Request) -> Response:
     """Keep an answer. The next lookup sees it."""
     caller = caller_of(request, "store")
     body = await body_of(request, StoreBody)
@@ -76,7 +78,8 @@ async def store(request: Request) -> StoreReply:
         collections=body.collections or (),
         wordings=body.wordings or (),
     )
-    return StoreReply(stored=result.stored, reason=result.reason, entry_id=result.entry_id)
+    reply = StoreReply(stored=result.stored, reason=result.reason, entry_id=result.entry_id)
+    return Response(to_json(reply), media_type="application/json")
 
 
 def no_such_entry() -> HTTPException:

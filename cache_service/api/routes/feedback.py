@@ -13,10 +13,9 @@ from cache_service.api.problems import documented
 from cache_service.api.routes.entries import require_entry
 from cache_service.api.routes.schemas import FeedbackBody, WithdrawalBody, example
 from cache_service.api.state import body_of, caller_of, service_of
-from cache_service.cache.teaching import give_verdict, withdraw_verdict
+from cache_service.cache.teaching import give_verdict, verdict_on, withdraw_verdict
 from cache_service.core.entries import Entry
 from cache_service.core.feedback import Feedback, Review, in_force
-from cache_service.core.limits import check_query
 
 router = APIRouter(prefix="/v1", tags=["Feedback"], responses=documented(401, 403, 503))
 
@@ -38,7 +37,7 @@ async def give_feedback(request: Request) -> FeedbackReply:
     caller = caller_of(request, "store")
     body = await body_of(request, FeedbackBody)
     entry = await require_entry(request, caller, body.entry_id)
-    verdict = _verdict(request, caller, entry, body.query, correct=body.correct)
+    verdict = _verdict(request, caller, entry, body, correct=body.correct)
     await give_verdict(service_of(request), verdict, entry, final="admin" in caller.roles)
     return FeedbackReply(recorded=True)
 
@@ -54,16 +53,15 @@ async def withdraw_feedback(request: Request) -> None:
     caller = caller_of(request, "admin")
     body = await body_of(request, WithdrawalBody)
     entry = await require_entry(request, caller, body.entry_id)
-    verdict = _verdict(request, caller, entry, body.query, correct=False)
+    verdict = _verdict(request, caller, entry, body, correct=False)
     await withdraw_verdict(service_of(request), verdict, entry)
 
 
 def _verdict(
-    request: Request, caller: Caller, entry: Entry, query: str, *, correct: bool
+    request: Request, caller: Caller, entry: Entry, body: WithdrawalBody, *, correct: bool
 ) -> Feedback:
-    check_query(query)
-    now, local = service_of(request).clock(), caller.scopes is not None
-    return Feedback(entry.key.audience, entry.query, query, correct, now, local)
+    service, local = service_of(request), caller.scopes is not None
+    return verdict_on(service, entry, body.query, body.user, correct=correct, local=local)
 
 
 def _pair(item: Feedback | Review) -> dict[str, object]:

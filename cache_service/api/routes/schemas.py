@@ -179,25 +179,24 @@ class RevisionReply(BaseModel):
     reason: Reason
 
 
-class FeedbackBody(Body):
-    model_config = example(
-        entry_id="5f0c1c0e8a6b4f6f9d1f3b7a2c4e6d80",
-        query="What is the deadline for exchanges?",
-        correct=False,
-    )
-
-    entry_id: str
-    query: str = Field(description="The question that it was served for, or should have been")
-    correct: bool
-
-
 class WithdrawalBody(Body):
     model_config = example(
         entry_id="5f0c1c0e8a6b4f6f9d1f3b7a2c4e6d80", query="What is the deadline for exchanges?"
     )
 
     entry_id: str
-    query: str
+    query: str = Field(description="The question that it was served for, or should have been")
+    user: str | None = Field(None, description="Who asked, so that their purge erases the verdict")
+
+
+class FeedbackBody(WithdrawalBody):
+    model_config = example(
+        entry_id="5f0c1c0e8a6b4f6f9d1f3b7a2c4e6d80",
+        query="What is the deadline for exchanges?",
+        correct=False,
+    )
+
+    correct: bool
 
 
 class PurgeBody(Body):

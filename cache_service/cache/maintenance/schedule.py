@@ -41,7 +41,7 @@ async def maintained(parts: Parts, *, sweep_interval: float, shared: bool) -> As
         (parts.reviews.save, 1),
         (parts.misses.save, 1),
         (partial(parts.misses.forget_old, parts.tenants), sweep_interval),
-        # A store and a sweep, which need the counts, save them first.
+        # An eviction and a sweep, which need the counts, save them first.
         (parts.hits.save, 5),
         (partial(sweep, parts), sweep_interval),
         (partial(trim, parts), 2),

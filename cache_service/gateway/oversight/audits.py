@@ -2,7 +2,7 @@
 
 import random
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cache_service.cache import store
 from cache_service.cache.fills import Reservation
@@ -93,7 +93,9 @@ class Auditor:
 
     async def _correct(self, served: Served, match: Match, entry: Entry, fresh: Json) -> None:
         ledger, seen, now = self.parts.ledger, served.held.snapshot, self.parts.clock()
-        audience, pair = entry.key.audience, (entry.query, served.request.question.query)
+        # The entry may be a public one, and a purge of the asker must still reach their question.
+        audience = replace(entry.key.audience, user=served.request.key.audience.user)
+        pair = entry.query, served.request.question.query
         if await self.jobs.is_purged_since(seen):
             return
         # This also removes a wording that the referee taught, through which rewordings would hit.
