@@ -1,16 +1,20 @@
 """Request bodies: read within a size limit, and parsed as strict JSON."""
 
-from typing import Any, TypeVar
+import json
+import re
+from typing import Any, NoReturn, TypeVar
 
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
 
 from cache_service.api.problems import invalid
 from cache_service.cache.apart import apart
+from cache_service.core.large import decoded
 from cache_service.core.limits import MAX_DEPTH
 
 M = TypeVar("M", bound=BaseModel)
+
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]|(?P<lone>ud[89a-f]))", re.IGNORECASE)
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -27,16 +31,23 @@ async def read_body(request: Request, limit: int) -> bytes:
     raise HTTPException(413, f"The body is larger than the limit of {limit} bytes.")
 
 
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
 def parse_json(body: bytes) -> Any:
     try:
-        return from_json(body, allow_inf_nan=False)
+        if any(escape["lone"] for escape in _ESCAPE.finditer(body)):
+            raise ValueError("it has a lone surrogate")
+        return decoded(body.decode(), DECODER)
+    except RecursionError:
+        cause = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
     except ValueError as error:
         cause = str(error)
-        if "recursion limit" in cause:
-            cause = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
-        elif "hex escape" in cause or "surrogate" in cause:
-            cause = f"it has a lone surrogate or a cut \\u escape ({cause})"
-        raise HTTPException(400, f"The body is not valid UTF-8 JSON: {cause}.") from None
+    raise HTTPException(400, f"The body is not valid UTF-8 JSON: {cause}.")
 
 
 def parse(model: type[M], body: bytes) -> M:

@@ -226,11 +226,13 @@ class Gateway:
 
     async def _older_entry(self, choice: Choice) -> LookupResult | None:
         """One stored before the order of a schema's properties was part of the key."""
-        older = choice.as_first_released()
-        if older is None or isinstance(request := self.parse(older), Reason):
+        size = len(choice.call.raw)
+        older = await apart(size, choice.as_first_released)
+        if older is None or isinstance(request := await apart(size, self.parse, older), Reason):
             return None
         found = await lookup.try_request(self._parts, request)
-        return found if found.hit and replies.follows_schema(choice.call, found) else None
+        fits = found.hit and await apart(size, replies.follows_schema, choice.call, found)
+        return found if fits else None
 
     async def _embed(self, request: CacheRequest) -> None:
         with Budget(0), suppress(UnavailableError):
@@ -305,7 +307,8 @@ class Gateway:
 
     async def _expired_answer(self, choices: list[Choice]) -> Reply | None:
         for choice in choices if self._parts.rules(choices[0].call.tenant).stale_if_error else ():
-            if not isinstance(request := self.parse(choice), Reason):
+            request = await apart(len(choice.call.raw), self.parse, choice)
+            if not isinstance(request, Reason):
                 found = await lookup.look_up_expired(self._parts, request)
                 if found and choice.call.directives.accept_stale(found):
                     self.accounts.noted(choice.call, "stale_answers")

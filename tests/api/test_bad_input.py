@@ -126,3 +126,15 @@ async def test_no_body_gives_a_500(acme):
     draw()
     statuses = {(await acme.post("/v1/store", content=body)).status_code for body in bodies}
     assert {200, 422} <= statuses <= {200, 400, 422}
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+@pytest.mark.parametrize(
+    ("escapes", "status"),
+    [(r"\ud83d\uDE00", 200), (r"\\ud800", 200), (r"\\\ud800", 400), (r"\ude00\ud83d", 400)],
+)
+async def test_only_a_lone_surrogate_is_refused_in_a_body_of_any_size(
+    acme, escapes, status, padding
+):
+    body = f'{{"query": "q", "tools": ["{escapes}{"x" * padding}"]}}'
+    assert (await acme.post("/v1/lookup", content=body)).status_code == status

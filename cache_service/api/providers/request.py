@@ -1,13 +1,12 @@
 """Reads a request on a provider's route."""
 
-import json
-from typing import Any, NoReturn
+from typing import Any
 
 from fastapi import HTTPException, Request
 from pydantic import ValidationError
 
 from cache_service.api.auth import Keyring
-from cache_service.api.body import read_body
+from cache_service.api.body import DECODER, read_body
 from cache_service.api.problems import invalid
 from cache_service.api.providers.litellm import from_litellm
 from cache_service.api.providers.paths import Address
@@ -96,17 +95,10 @@ async def read_call(request: Request, address: Address) -> Call:
     )
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
-
-
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
-
-
 def _json_object(field: str, raw: bytes) -> Json:
     """More lenient than the service's own routes: what cannot be cached can still be forwarded."""
     try:
-        value = decoded(raw.decode("utf-8-sig"), _DECODER)
+        value = decoded(raw.decode("utf-8-sig"), DECODER)
     except RecursionError:
         raise InvalidInputError(field, "is nested too deeply to be read") from None
     except ValueError as error:
