@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 
 from pydantic import BaseModel, Field
@@ -12,6 +13,11 @@ from cache_service.tuning.files.pairs import Pair, Split, shipped_rows
 _AUTHORS = ("en-1", "en-2", "en-3", "zh-1", "zh-2", "zh-3")
 _FIT, _CALIBRATION = 74, 13
 """Per cent of their topics. The rest are the test split."""
+_FIT_AUTHORS = (
+    *(f"en-{number}" for number in range(4, 12)),
+    *(f"zh-{number}" for number in range(4, 13)),
+    *("general-1", "other-1", "other-2", "short"),
+)
 
 
 class Trap(BaseModel):
@@ -59,7 +65,8 @@ def shipped_topics(split: Split) -> list[Topic]:
         return _read("topics/outside")
     topics = [topic for author in _AUTHORS for topic in _read(f"topics/{author}")]
     chosen = [topic for topic in topics if _split_of(topic) == split]
-    return chosen + _read("short-topics") if split == "fit" else chosen
+    clusters = (_read(f"clusters/{author}") for author in _FIT_AUTHORS if split == "fit")
+    return [*chosen, *chain.from_iterable(clusters)]
 
 
 def _read(name: str) -> list[Topic]:
