@@ -46,7 +46,7 @@ def parse_json(body: bytes) -> Any:
     except RecursionError:
         cause = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
     except ValueError as error:
-        cause = str(error)
+        cause = "it has a number out of range" if "int_max_str" in str(error) else str(error)
     raise HTTPException(400, f"The body is not valid UTF-8 JSON: {cause}.")
 
 
