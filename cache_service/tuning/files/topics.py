@@ -14,9 +14,10 @@ _AUTHORS = ("en-1", "en-2", "en-3", "zh-1", "zh-2", "zh-3")
 _FIT, _CALIBRATION = 74, 13
 """Per cent of their topics. The rest are the test split."""
 _FIT_AUTHORS = (
-    *(f"en-{number}" for number in range(4, 12)),
-    *(f"zh-{number}" for number in range(4, 13)),
-    *("general-1", "other-1", "other-2", "short"),
+    *(f"en-{number}" for number in range(4, 15)),
+    *(f"zh-{number}" for number in range(4, 16)),
+    *(f"other-{number}" for number in range(1, 5)),
+    *("general-1", "short"),
 )
 
 
