@@ -1,13 +1,15 @@
 """First-time semantic hits a second, and the first start's peak memory, beside another checkout.
 
-Both services run at once and take each pair in turn, so a busy machine slows them alike.
+Both services run at once and take turns, so a busy machine slows them alike.
 """
 
 import argparse
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -15,19 +17,26 @@ import psutil
 
 from benchmarks.support import call
 from cache_service.tuning.files.inputs import read_pairs
+from cache_service.tuning.files.pairs import Pair
 from tests.support import Process, serve_process
 
 SETS = {"Tidy": "builtin:test", "Messy": "builtin:topics-test"}
+CONNECTIONS, ROUNDS = (1, 4), 2
 Env = dict[str, str]
 
 
-def hit_seconds(service: Process, a: str, b: str, scope: str) -> float | None:
-    """How long `b` takes to hit `a`, or None if it does not hit semantically."""
-    common = {"scope": [scope], "user": "bench"}
-    call(service.client, "store", query=a, answer="An answer.", ttl=3_600, **common)
-    start = time.perf_counter()
-    reply = call(service.client, "lookup", query=b, **common)
-    return time.perf_counter() - start if reply["reason"] == "semantic" else None
+def run(service: Process, pairs: list[Pair], user: str, connections: int) -> tuple[list, float]:
+    """Which pairs hit, and the seconds that all took. Nothing is remembered of a new user."""
+    fields = [{"context": [at], "user": user} for at in range(len(pairs))]
+    for pair, own in zip(pairs, fields, strict=True):
+        call(service.client, "store", query=pair.a, answer="An answer.", ttl=3_600, **own)
+
+    def hits(pair: Pair, own: dict) -> bool:
+        return call(service.client, "lookup", query=pair.b, **own)["reason"] == "semantic"
+
+    with ThreadPoolExecutor(connections) as pool:
+        start = time.perf_counter()
+        return list(pool.map(hits, pairs, fields)), time.perf_counter() - start
 
 
 def speed(setups: list[Env], count: int) -> None:
@@ -36,25 +45,21 @@ def speed(setups: list[Env], count: int) -> None:
         for env in setups:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             services.append(stack.enter_context(serve_process(folder, env=env)))
-            hit_seconds(services[-1], "Is the detector loaded?", "Has the detector loaded?", "warm")
         for name, source in SETS.items():
             pairs = Random(0).sample([pair for pair in read_pairs([source]) if pair.same], count)
-            times = [
-                [hit_seconds(service, pair.a, pair.b, f"{name}{at}") for service in services]
-                for at, pair in enumerate(pairs)
-            ]
-            _report(f"{name}, pairs that both serve", [row for row in times if all(row)])
-            _report(f"{name}, all that each serves", times)
-
-
-def _report(name: str, times: list[list[float | None]]) -> None:
-    ours, theirs = (list(filter(None, column)) for column in zip(*times, strict=True))
-    rate, base = len(ours) / sum(ours), len(theirs) / sum(theirs)
-    print(
-        f"{name}: {rate:.1f} hits/s on {len(ours)}, against {base:.1f} on {len(theirs)}; "
-        f"{rate / base:.2f}x",
-        flush=True,
-    )
+            served = [run(service, pairs, name, 2)[0] for service in services]
+            both = [pair for pair, *hits in zip(pairs, *served, strict=True) if all(hits)]
+            for connections in CONNECTIONS:
+                seconds = [0.0, 0.0]
+                for turn, side in product(range(ROUNDS), range(2)):
+                    user = f"{name} {connections} {turn}"
+                    seconds[side] += run(services[side], both[turn::ROUNDS], user, connections)[1]
+                ours, theirs = (len(both) / spent for spent in seconds)
+                print(
+                    f"{name}, the {len(both)} that both serve, {connections} at a time: "
+                    f"{ours:.1f} hits/s against {theirs:.1f}; {ours / theirs:.2f}x",
+                    flush=True,
+                )
 
 
 def first_start_peak(env: Env) -> float:
@@ -84,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("baseline", type=Path, help="a checkout to compare with")
     parser.add_argument("--adapter", default="builtin:judge-2", help="for this checkout")
-    parser.add_argument("--pairs", type=int, default=400, help="from each set")
+    parser.add_argument("--pairs", type=int, default=200, help="from each set")
     parser.add_argument("--memory", action="store_true", help="measure the first start instead")
     options = parser.parse_args()
     if not (options.baseline / "cache_service").is_dir():

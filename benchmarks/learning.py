@@ -1,7 +1,7 @@
 """How many more questions hit as the cache sees more of them. docs/quality.md has the method.
 
-Usage: python -m benchmarks.learning topics|growth [--set NAME]
-       python -m benchmarks.learning banking77 --file FILE
+Usage: python -m benchmarks.learning topics [--set NAME]
+       python -m benchmarks.learning growth|banking77 --file FILE
 """
 
 import argparse
@@ -9,12 +9,13 @@ import asyncio
 import json
 import random
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.support import read_rows
 from cache_service import Cache, Question, open_cache
-from cache_service.tuning.files.pairs import shipped_rows
+from cache_service.tuning.files.topics import shipped_topics
 
 ANSWERS = Path(__file__).with_name("banking77-answers.json")
 TTL = 86_400
@@ -25,11 +26,11 @@ def question(query: str, partition: str, language: str) -> Question:
     return Question(query, user="one", language=language, context=[partition])
 
 
-async def topics(cache: Cache, rows: list[dict], stored: int, variants: int) -> Counter:
-    """Store some wordings of every topic, then ask its last four, and four of its traps."""
-    name, counts = f"{stored} {variants}", Counter()
+async def topics(cache: Cache, rows: list[dict], variants: int) -> Counter:
+    """Store ten wordings of every topic, then ask its last four, and four of its traps."""
+    name, counts = str(variants), Counter()
     for row in rows:
-        for number, query in enumerate(row["wordings"][:stored]):
+        for number, query in enumerate(row["wordings"][:10]):
             answer = row["answers"][number % variants]
             await cache.store(question(query, name, row["lang"]), answer, ttl=TTL)
     for row in rows:
@@ -75,26 +76,42 @@ async def banking77(cache: Cache, path: Path, total: int) -> None:
             counts.clear()
 
 
+async def growth(cache: Cache, path: Path) -> None:
+    """Store more and more of each intent's questions, and each time ask the same four others."""
+    draw, answers, texts = random.Random(0), json.loads(ANSWERS.read_bytes()), defaultdict(list)
+    for row in draw.sample(rows := read_rows(path), len(rows)):
+        texts[row["intent"]].append(question(row["text"], "bank", "en"))
+    for before, stored in pairwise((0, 1, 3, 6, 10, 25, 50)):
+        for intent, questions in texts.items():
+            for one in questions[before:stored]:
+                await cache.store(one, draw.choice(answers[intent]), ttl=TTL)
+        counts = Counter()
+        for intent, questions in texts.items():
+            for found in [await cache.lookup(one) for one in questions[-4:]]:
+                counts[found.answer in answers[intent] if found.hit else None] += 1
+        right, wrong = (counts[kind] / counts.total() for kind in (True, False))
+        print(f"{stored} stored: {right:.1%} served, {wrong:.1%} wrong", flush=True)
+
+
 async def main(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "cache.toml"
         config.write_text("[models]\ndeadline = 600")
         async with open_cache(config, data_dir=folder) as cache:
-            rows = shipped_rows(f"topics/{options.set}")
             if options.part == "banking77":
                 await banking77(cache, options.file, options.questions)
-            elif options.part == "topics":
-                show("Ten wordings, one answer", await topics(cache, rows, 10, 1))
-                show("Ten wordings, four answers", await topics(cache, rows, 10, 4))
+            elif options.part == "growth":
+                await growth(cache, options.file)
             else:
-                for stored in (1, 3, 6, 10):
-                    show(f"{stored} stored", await topics(cache, rows, stored, 1))
+                rows = [topic.model_dump() for topic in shipped_topics(options.set)]
+                show("Ten wordings, one answer", await topics(cache, rows, 1))
+                show("Ten wordings, four answers", await topics(cache, rows, 4))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["topics", "growth", "banking77"])
-    parser.add_argument("--set", default="outside", help="a file of evalsets/topics")
+    parser.add_argument("--set", default="test", choices=["calibration", "test", "outside"])
     parser.add_argument("--file", type=Path, help="Banking77, with `text` and `intent`")
     parser.add_argument("--questions", type=int, default=3_000)
     asyncio.run(main(parser.parse_args()))

@@ -33,7 +33,7 @@ jobs:
           path: |
             ~/.cache/cache-service
             ~/.cache/huggingface
-          key: models-${{ hashFiles('cache_service/matching/prepared.py', 'cache_service/matching/fitted/judge.safetensors') }}
+          key: models-${{ hashFiles('cache_service/matching/models/prepared.py', 'cache_service/matching/fitted/*.safetensors') }}
       - name: Install the CPU build of torch
         run: |
           python -m venv .venv

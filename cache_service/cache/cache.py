@@ -178,10 +178,9 @@ class Cache:
         user: str | None = None,
         tenant: str = DEFAULT_TENANT,
     ) -> bool:
-        """Say whether an entry was the right answer to `query`. False if there is no such entry."""
+        """Say whether an entry answers `query`. False if it is gone, or a purge came meanwhile."""
         limits.check_query(query)
         if (entry := await self._ledger.get(tenant, entry_id)) is None:
             return False
         verdict = verdict_on(self._parts, entry, query, user, correct=correct)
-        await give_verdict(self._parts, verdict, entry)
-        return True
+        return await give_verdict(self._parts, verdict, entry)

@@ -15,7 +15,7 @@ from cache_service.core.feedback import Review
 from cache_service.core.lease import VOID_LEASE, issue_lease
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
-from cache_service.core.results import Candidate, LookupResult
+from cache_service.core.results import Candidate, LookupResult, weighed
 from cache_service.matching.matcher import Reading
 from cache_service.telemetry.logs import note
 
@@ -154,7 +154,7 @@ def _why_missed(request: CacheRequest, found: Finding, otherwise: Reason) -> Rea
     if found.snapshot and admission.lists_old_version(request, found.snapshot.states):
         return Reason.STALE
     # These would say that no answer can be stored, and they are true only of the neighbour.
-    own = (c.reason for c in found.candidates if c.reason not in admission.NEVER_STORED)
+    own = (c.reason for c in weighed(found.candidates) if c.reason not in admission.NEVER_STORED)
     return next(own, otherwise)
 
 

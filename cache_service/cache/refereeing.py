@@ -48,13 +48,13 @@ async def consult(weighing: Weighing, found: "Finding") -> Reason | None:
 
 
 async def _likeliest(weighing: Weighing) -> _Doubt | None:
-    request, doubts = weighing.request, []
+    request, doubts, has_asked = weighing.request, [], False
     for place, candidate in enumerate(weighing.candidates):
         if candidate.reason not in _DOUBTFUL:
             continue
-        if (confidence := candidate.confidence) is None:
+        if (confidence := candidate.confidence) is None and not has_asked:
             # A crowded candidate has met neither the judge nor the guards that run with it.
-            one = weighing.near[place]
+            one, has_asked = weighing.near[place], True
             pair = one.wording.query, request.question.query, one.cosine
             confidence = (
                 await weighing.parts.matcher.verify(request.key.audience, *pair)

@@ -1,5 +1,6 @@
 """What a verdict on a match changes."""
 
+import asyncio
 from dataclasses import replace
 
 from cache_service.cache import lookup, store
@@ -45,12 +46,13 @@ async def give_verdict(
             return False
         if await parts.ledger.add_feedback(verdict, seen, max_bytes):
             break
-        if since or entry is None:
+        # Only a purge that would have taken the entry too is known to have spared the verdict.
+        if since or entry is None or not _is_filed_with(verdict, entry):
             return False
     if entry is not None and not verdict.correct:
         await _unteach(parts, entry, verdict.query)
     # A purge of the asker could not reach a wording of an entry that is not theirs.
-    elif entry is not None and verdict.audience.user == entry.key.audience.user:
+    elif entry is not None and _is_filed_with(verdict, entry):
         await _teach(parts, entry, verdict.query)
     return True
 
@@ -74,6 +76,24 @@ async def withdraw_verdict(parts: Parts, verdict: Feedback, entry: Entry | None)
     await parts.ledger.drop_feedback(_within_reach(verdict))
     if entry is not None:
         await _unteach(parts, entry, verdict.query)
+
+
+async def lift_reports(parts: Parts, verdict: Feedback) -> None:
+    """Drop the users' reports on this pair. They block it for all, and no export names them."""
+    tenant, marks = verdict.audience.tenant, {one.mark for one in _within_reach(verdict)}
+    if verdict.audience.user or not (await parts.ledger.read(tenant, pairs=marks)).reported:
+        return
+    given = await parts.ledger.feedback(tenant)
+
+    def is_report(one: Feedback) -> bool:
+        is_beside = not one.correct and replace(one.audience, user=None) == verdict.audience
+        return is_beside and one.mark in marks
+
+    await parts.ledger.drop_feedback(await asyncio.to_thread(lambda: [*filter(is_report, given)]))
+
+
+def _is_filed_with(verdict: Feedback, entry: Entry) -> bool:
+    return verdict.audience.user == entry.key.audience.user
 
 
 def _within_reach(verdict: Feedback) -> list[Feedback]:

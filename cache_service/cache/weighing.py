@@ -29,7 +29,7 @@ _LONGEST_OBJECTION = 1_000
 
 @dataclass(slots=True)
 class Weighing:
-    """One lookup's choice. The nearest candidate that passes every check is the hit."""
+    """One lookup's choice. The best-placed candidate that passes every check is the hit."""
 
     parts: Parts
     request: CacheRequest
@@ -38,19 +38,27 @@ class Weighing:
     threshold: float
     grace: float
     _judged: int = 0
+    _nearness: dict[Neighbour, float] = field(default_factory=dict)
+    _witnesses: dict[Neighbour, list[Neighbour]] = field(default_factory=dict)
+    """Of each neighbour that may be served, nearest first."""
+    _unvetoed: dict[Neighbour, bool] = field(default_factory=dict)
     _outcomes: dict[Neighbour, tuple[Reason, float | None]] = field(default_factory=dict)
     _relations: dict[Neighbour, Relation] = field(default_factory=dict)
 
     async def choose(self) -> Hit | None:
-        for one in self.near:
-            if one.refusal or one in self._outcomes or self._judged >= self.parts.judged:
+        usable = [one for one in self.near if not one.refusal]
+        self._nearness = {
+            one: (one.cosine + shared_spelling(one.wording.query, self._query)) / 2
+            for one in usable
+        }
+        self._witnesses = evidence.witnesses_of(
+            usable, lambda a, b: self.parts.agreement.holds(a.entry, b.entry)
+        )
+        for one in sorted(usable, key=self._standing, reverse=True):
+            if one in self._outcomes or self._judged >= self.parts.judged:
                 continue
-            reason, confidence = self._outcomes[one] = await self._weigh(one)
-            if reason is Reason.SEMANTIC and confidence is not None:
-                return one.hit("semantic", confidence)
-            if reason is Reason.AMBIGUOUS:
-                # Those further off are no less crowded.
-                break
+            if hit := await self._weigh(one):
+                return hit
         return None
 
     @property
@@ -63,45 +71,62 @@ class Weighing:
             for one in self.near
         ]
 
-    async def _weigh(self, one: Neighbour) -> tuple[Reason, float | None]:
-        others = [other for other in self.near if other is not one and not other.refusal]
-        witnesses = [
-            other for other in others if self.parts.agreement.holds(one.entry, other.entry)
-        ]
-        rivals = [other for other in others if other not in witnesses]
-        if self._is_remote(one, rivals):
-            self._judged += 1
-            return Reason.NO_CANDIDATE, None
-        if reason := self._optional_veto(one):
-            return reason, None
+    async def _weigh(self, one: Neighbour) -> Hit | None:
+        witnesses, rivals = self._witnesses[one], self._rivals(one)
         support = self._support(one, witnesses, rivals)
-        self._relations = self._relations or self._related(witnesses, rivals)
-        if self._is_crowded(one, rivals, support):
-            return Reason.AMBIGUOUS, None
+        if reason := self._refusal(one, support):
+            self._outcomes[one] = reason, None
+            return None
         verdict = await self._judge(one)
         if verdict.confidence is None:
-            return verdict.veto or Reason.LOW_CONFIDENCE, None
-        confidence = await self._with_witnesses(one, verdict.confidence, witnesses, support)
+            self._outcomes[one] = verdict.veto or Reason.LOW_CONFIDENCE, None
+            return None
+        verdicts = await self._with_witnesses(one, verdict.confidence, support)
+        confidence = self._pooled(verdicts, support)
         if confidence < self.threshold:
             # An answer gets one chance, however many of its questions are near.
-            spent = others if support >= evidence.DECISIVE else witnesses
-            self._outcomes |= {
-                w: (Reason.NOT_JUDGED, None) for w in spent if w not in self._outcomes
-            }
-            return Reason.LOW_CONFIDENCE, confidence
-        if reason := await self._last_checks(one, witnesses):
-            return reason, None if reason is Reason.ABOUT_ASKER else confidence
-        self._relations = self._related(witnesses, rivals)
-        return Reason.SEMANTIC, confidence
+            outvoted = [r for r in rivals if support >= evidence.DECISIVE and r.cosine < one.cosine]
+            for spent in (*witnesses, *outvoted):
+                self._outcomes.setdefault(spent, (Reason.NOT_JUDGED, None))
+            self._outcomes[one] = Reason.LOW_CONFIDENCE, confidence
+            return None
+        best, confidence = await self._best_of(one, verdicts, confidence)
+        if reason := await self._last_checks(best):
+            self._outcomes[best] = reason, None if reason is Reason.ABOUT_ASKER else confidence
+            return None
+        self._outcomes[best], self._relations = (Reason.SEMANTIC, confidence), self._related(best)
+        return best.hit("semantic", confidence)
+
+    def _refusal(self, one: Neighbour, support: float) -> Reason | None:
+        """What settles a candidate without the judge."""
+        rivals = self._rivals(one)
+        if support < evidence.DECISIVE and self._is_remote(one, rivals):
+            self._judged += 1
+            return Reason.NO_CANDIDATE
+        if reason := self._optional_veto(one):
+            return reason
+        self._relations = self._relations or self._related(one)
+        return Reason.AMBIGUOUS if self._is_crowded(one, rivals, support) else None
+
+    async def _best_of(
+        self, one: Neighbour, verdicts: dict[Neighbour, float], confidence: float
+    ) -> tuple[Neighbour, float]:
+        """Votes favour the popular answer, so a rival that is nearer than all of them is heard."""
+        nearest = next(iter(self._witnesses))
+        if nearest in self._rivals(one) and not self._optional_veto(nearest):
+            own = (await self._judge(nearest)).confidence
+            if own and own > confidence:
+                return nearest, own
+        return max(verdicts, key=verdicts.__getitem__), confidence
 
     async def is_barred(self, one: Neighbour) -> bool:
         """Whether a doubtful candidate would be refused even if the judge were sure of it."""
-        return await self._last_checks(one, []) is not None
+        return await self._last_checks(one) is not None
 
-    async def _last_checks(self, one: Neighbour, witnesses: list[Neighbour]) -> Reason | None:
+    async def _last_checks(self, one: Neighbour) -> Reason | None:
         if await self._echoes(one):
             return Reason.ABOUT_ASKER
-        if await self._is_objected_to(one, witnesses):
+        if await self._is_objected_to(one, self._witnesses[one]):
             return Reason.REPORTED_WRONG
         return await search.recheck(self.parts, self.request, one, self.grace)
 
@@ -109,21 +134,24 @@ class Weighing:
     def _query(self) -> str:
         return self.request.question.query
 
-    def _nearness(self, one: Neighbour) -> float:
-        return (one.cosine + shared_spelling(one.wording.query, self._query)) / 2
+    def _standing(self, one: Neighbour) -> float:
+        near = self._nearness
+        return evidence.standing(near[one], [near[other] for other in self._witnesses[one]])
 
     def _support(
         self, one: Neighbour, witnesses: list[Neighbour], rivals: list[Neighbour]
     ) -> float:
         if not witnesses:
             return 0.0
-        near = self._nearness
+        near = self._nearness.__getitem__
         return evidence.support(near(one), [*map(near, witnesses)], [*map(near, rivals)])
 
-    def _related(
-        self, witnesses: list[Neighbour], rivals: list[Neighbour]
-    ) -> dict[Neighbour, Relation]:
-        return {one: "witness" if one in witnesses else "rival" for one in (*witnesses, *rivals)}
+    def _rivals(self, one: Neighbour) -> list[Neighbour]:
+        return [n for n in self._witnesses if n is not one and n not in self._witnesses[one]]
+
+    def _related(self, one: Neighbour) -> dict[Neighbour, Relation]:
+        others, witnesses = (n for n in self._witnesses if n is not one), self._witnesses[one]
+        return {other: "witness" if other in witnesses else "rival" for other in others}
 
     def _is_remote(self, one: Neighbour, rivals: list[Neighbour]) -> bool:
         lead = one.cosine - (rivals[0].cosine if rivals else MIN_SIMILARITY)
@@ -136,12 +164,17 @@ class Weighing:
         return None
 
     def _is_crowded(self, one: Neighbour, rivals: list[Neighbour], support: float) -> bool:
-        floor, language = evidence.rival_floor(one.cosine), self.request.key.audience.language
-        close = [rival.wording.query for rival in rivals if rival.cosine >= floor]
+        close = [rival for rival in rivals if rival.cosine >= evidence.rival_floor(one.cosine)]
         # The guards are run only if they could change the outcome.
         return evidence.is_crowded(len(close), support) and evidence.is_crowded(
-            sum(veto(text, self._query, language) is None for text in close), support
+            sum(map(self._passes_guards, close)), support
         )
+
+    def _passes_guards(self, one: Neighbour) -> bool:
+        if one not in self._unvetoed:
+            language = self.request.key.audience.language
+            self._unvetoed[one] = veto(one.wording.query, self._query, language) is None
+        return self._unvetoed[one]
 
     async def _judge(self, one: Neighbour) -> Verdict:
         audience = self.request.key.audience
@@ -153,17 +186,22 @@ class Weighing:
         return verdict
 
     async def _with_witnesses(
-        self, one: Neighbour, judged: float, witnesses: list[Neighbour], support: float
-    ) -> float:
+        self, one: Neighbour, judged: float, support: float
+    ) -> dict[Neighbour, float]:
         """While the outcome is in doubt, the judge also reads the nearest witnesses."""
-        verdicts = [(self._nearness(one), judged)]
-        for witness in sorted(witnesses, key=self._nearness, reverse=True):
-            settled = evidence.is_settled(evidence.confidence(verdicts, support), self.threshold)
+        verdicts = {one: judged}
+        for witness in sorted(self._witnesses[one], key=self._nearness.__getitem__, reverse=True):
+            settled = evidence.is_settled(self._pooled(verdicts, support), self.threshold)
             if settled or self._judged >= self.parts.judged:
                 break
-            if witness not in self._outcomes and (verdict := await self._judge(witness)).confidence:
-                verdicts.append((self._nearness(witness), verdict.confidence))
-        return evidence.confidence(verdicts, support)
+            if witness in self._outcomes or self._optional_veto(witness):
+                continue
+            if confidence := (await self._judge(witness)).confidence:
+                verdicts[witness] = confidence
+        return verdicts
+
+    def _pooled(self, verdicts: dict[Neighbour, float], support: float) -> float:
+        return evidence.confidence([(self._nearness[n], v) for n, v in verdicts.items()], support)
 
     async def _echoes(self, one: Neighbour) -> bool:
         is_on = is_guarded(self.request, Reason.ABOUT_ASKER)
@@ -180,6 +218,6 @@ class Weighing:
         ]
         for spelling, objection in sorted(spelt, key=lambda item: -item[0])[:_OBJECTIONS_READ]:
             vector = (await self.parts.matcher.read(objection.audience, objection.query)).vector
-            if vector and (similarity(vector, self.vector) + spelling) / 2 > self._nearness(one):
+            if vector and (similarity(vector, self.vector) + spelling) / 2 > self._nearness[one]:
                 return True
         return False

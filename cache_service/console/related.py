@@ -13,7 +13,7 @@ _MAX_WORDINGS = 200
 
 
 async def related_to(service: Service, view: View, entry: Entry) -> dict[str, Any]:
-    """The witnesses are those that a lookup of the entry's own question would have."""
+    """The witnesses are the neighbours of the entry's own question that plainly agree with it."""
     now, wordings = service.clock(), []
     async for _, other in view.entries(service.ledger):
         if other.wording_of == entry.key.question and now < other.expires:

@@ -113,12 +113,12 @@ class Reviewing:
         standing = sample.verdict_on(item)
         if standing is not None or ticket != sample.ticket(item):
             return {"recorded": False, "standing": standing}
-        await self.service.ledger.add_counts(
-            self.view.tenant, sample.count_for(item, correct=correct)
-        )
         # The sample hides earlier feedback, so a verdict in it does not lift a block.
         if not (correct and verdicts.blocking(review)):
             await self._give(review, seen, correct=correct)
+        await self.service.ledger.add_counts(
+            self.view.tenant, sample.count_for(item, correct=correct)
+        )
         return {"recorded": True, "previous": verdicts.own(review)}
 
     async def judge(self, item: str, *, correct: bool | None, counted: bool) -> None:

@@ -5,7 +5,11 @@ answer differs. With no witness, the confidence is the judge's own.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _MAX_RIVALS = 5
 _RIVAL_RATIO, _RIVAL_GAP = 3, 0.15
@@ -13,12 +17,38 @@ _VOTE_SPREAD = 0.05
 _VERDICT_SPREAD = 0.3
 """A neighbour that is this much less near counts for about a third as much."""
 _QUORUM = 3
-_BONUS = 1.3
-"""The most that witnesses add to the judge's log-odds. Chosen on the topics of the fit authors."""
+_BONUS = 1.5
+"""The most that witnesses add to the judge's log-odds. Chosen on the calibration topics."""
 _DOUBT = (-5.0, 1.0)
 """Within this much of the threshold, in log-odds, a further witness is judged."""
 DECISIVE = 0.5
-"""An answer with this much support is the question's topic. If it fails, no other is tried."""
+"""An answer with this much support is the question's topic. If it fails, none further is tried."""
+
+
+def witnesses_of(neighbours: Sequence[T], agree: Callable[[T, T], bool | None]) -> dict[T, list[T]]:
+    """`agree` gives None for answers that are unlike but do not conflict.
+
+    Two wordings of one answer can share few words, so such a neighbour is a witness too if it
+    agrees with half of the plain witnesses, and with two at least: one may be about both subjects.
+    """
+    known: dict[T, dict[T, bool | None]] = {one: {} for one in neighbours}
+    for a, b in combinations(neighbours, 2):
+        known[a][b] = known[b][a] = agree(a, b)
+    plain = {one: {other for other in known[one] if known[one][other]} for one in known}
+    return {
+        one: [
+            other
+            for other, agrees in known[one].items()
+            if agrees or (agrees is None and len(own & plain[other]) >= max(2, len(own) / 2))
+        ]
+        for one, own in plain.items()
+    }
+
+
+def standing(candidate: float, witnesses: Sequence[float]) -> float:
+    """Candidates are weighed in this order: by their own nearness, and their answer's votes."""
+    votes = [_weight(near, _VOTE_SPREAD) for near in (candidate, *witnesses)]
+    return votes[0] * sum(votes)
 
 
 def rival_floor(cosine: float) -> float:

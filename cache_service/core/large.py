@@ -35,6 +35,9 @@ def decoded(text: str, decoder: json.JSONDecoder) -> Any:
     """`decoder.decode(text)`. The usual scanner is in C, and holds the GIL to its end."""
     if is_apart.get():
         decoder = copy(decoder)
+        # This scanner takes any script's digits, which bytes refuse.
+        decoder.parse_int = lambda digits: int(digits.encode())
+        decoder.parse_float = lambda digits: float(digits.encode())
         decoder.scan_once = py_make_scanner(decoder)  # type: ignore[attr-defined]
     return decoder.decode(text)
 

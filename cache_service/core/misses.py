@@ -7,7 +7,7 @@ from cache_service.core.purge import tags_of
 from cache_service.core.question import Key
 from cache_service.core.reasons import Reason
 from cache_service.core.request import CacheRequest
-from cache_service.core.results import LookupResult
+from cache_service.core.results import LookupResult, weighed
 
 MAX_MISSES = 1_000
 """Wordings kept for each tenant."""
@@ -55,7 +55,7 @@ def miss_of(request: CacheRequest, result: LookupResult, now: float) -> Miss | N
     documents = None if listed is None else dict(list(listed.items())[:_MAX_DOCUMENTS])
     if len(repr((audience, documents, request.collections))) > _MAX_CHARS:
         return None
-    nearest = next((candidate for candidate in result.candidates if candidate.entry_id), None)
+    nearest = next((one for one in weighed(result.candidates) if one.entry_id), None)
     return Miss(
         key=request.key,
         query=question.query,

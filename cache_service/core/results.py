@@ -1,6 +1,7 @@
 """What the cache answers."""
 
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -31,6 +32,10 @@ class Candidate:
     confidence: float | None = None
     relation: Relation | None = None
     """Whether its answer agrees with that of the hit, or else of the first candidate weighed."""
+
+
+def weighed(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    return (one for one in candidates if one.reason is not Reason.NOT_JUDGED)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -122,7 +122,9 @@ class Gateway:
             if not is_outage(failures[0]) or choice.progress.overdue:
                 break
         # The client asked for the first backend, so it is that one's failure which it gets.
-        outcome = (is_outage(failures[0]) and await self._expired_answer(choices)) or failures[0]
+        with budget:
+            expired = is_outage(failures[0]) and await self._expired_answer(choices)
+        outcome = expired or failures[0]
         if isinstance(outcome, ProxyError):
             raise outcome
         yield outcome

@@ -7,7 +7,7 @@ import math
 import zlib
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import regex
 from cachetools import LRUCache
@@ -31,7 +31,7 @@ _NEGATION = regex.compile(r"\b(?:no|not|never|cannot)\b|n['’]t\b|[不没沒无
 Weights = Mapping[int, float]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Gist:
     """Hashes of an answer's words. It holds no text, so a purge need not reach it."""
 
@@ -44,6 +44,10 @@ class Gist:
     def words(self, without: Container[int] = ()) -> Weights:
         kept = (words for name, words in self.sentences.items() if name not in without)
         return {piece: weight for words in kept for piece, weight in words.items()}
+
+    @cached_property
+    def whole(self) -> Weights:
+        return self.words()
 
 
 def gist_of(text: str) -> Gist | None:
@@ -88,10 +92,10 @@ def _hash(piece: str) -> int:
 
 def likeness(a: Gist, b: Gist) -> float:
     """Sentences that both have, such as a footer, count only if one says little else."""
-    first, second = a.words(without=b.sentences), b.words(without=a.sentences)
-    if min(_own_words(a, b), _own_words(b, a)) < _SUBSTANCE:
-        first, second = a.words(), b.words()
-    shared = sum(weight * second.get(piece, 0) for piece, weight in first.items())
+    first, second = a.whole, b.whole
+    if a.sentences.keys() & b.sentences and min(_own_words(a, b), _own_words(b, a)) >= _SUBSTANCE:
+        first, second = a.words(without=b.sentences), b.words(without=a.sentences)
+    shared = sum(first[piece] * second[piece] for piece in first.keys() & second)
     return shared / (_length(first) * _length(second))
 
 
@@ -103,19 +107,23 @@ def _length(words: Weights) -> float:
     return math.hypot(*words.values())
 
 
-def agree(a: Gist | None, b: Gist | None) -> bool:
+def agree(a: Gist | None, b: Gist | None) -> bool | None:
+    """None where they are too unlike to tell, and False where they conflict."""
     if a is None or b is None or (a.numbers - b.numbers and b.numbers - a.numbers):
         return False
     alike = likeness(a, b)
-    return alike >= _ALIKE and (alike < _NEAR_COPY or a.negations == b.negations)
+    return None if alike < _ALIKE else alike < _NEAR_COPY or a.negations == b.negations
 
 
 class Agreement:
     def __init__(self) -> None:
         self._gists = LRUCache[str, Gist | None](_REMEMBERED)
+        self._pairs = LRUCache[frozenset[str], bool | None](10 * _REMEMBERED)
 
-    def holds(self, a: Entry, b: Entry) -> bool:
-        return a.id == b.id or agree(self._gist(a), self._gist(b))
+    def holds(self, a: Entry, b: Entry) -> bool | None:
+        if (pair := frozenset((a.id, b.id))) not in self._pairs:
+            self._pairs[pair] = a.id == b.id or agree(self._gist(a), self._gist(b))
+        return self._pairs[pair]
 
     def _gist(self, entry: Entry) -> Gist | None:
         if entry.id not in self._gists:

@@ -146,7 +146,10 @@ class Policies:
                 self._in_use = True
                 log.info("Using the thresholds in %s", self._path)
             else:
-                self._report("was tuned for other models; run `cache-service tune` again")
+                remedy = "run `cache-service tune` again"
+                if policy.judge == Policy.read(SHIPPED_POLICIES[0]).judge != self._models[1]:
+                    remedy += ', or keep it with models.adapter = "builtin:judge-1"'
+                self._report(f"was tuned for other models; {remedy}")
 
     def _report(self, problem: str) -> None:
         message = f"The policy file {self._path.name} is ignored: it {problem}."

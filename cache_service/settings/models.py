@@ -11,10 +11,10 @@ from pydantic import (
 )
 
 from cache_service.matching.models.prepared import (
+    DEFAULT_ADAPTER,
     DEFAULT_EMBEDDER,
     DEFAULT_JUDGE,
     NAMED_ADAPTERS,
-    SHIPPED_ADAPTER,
 )
 from cache_service.settings.section import Location, Section
 
@@ -33,4 +33,4 @@ class ModelSettings(Section):
 
     @property
     def adapter_path(self) -> Path:
-        return NAMED_ADAPTERS.get(str(self.adapter), self.adapter or SHIPPED_ADAPTER)
+        return NAMED_ADAPTERS.get(str(self.adapter), self.adapter or DEFAULT_ADAPTER)

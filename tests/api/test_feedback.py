@@ -88,3 +88,19 @@ async def test_a_verdict_whose_texts_date_from_before_a_purge_is_not_kept(acme, 
         await post(acme, "purge", user="ann")
     assert await give_verdict(service, verdict, entry, since=before) is not purged
     assert len(await exported(acme, "feedback")) == (not purged)
+
+
+@pytest.mark.parametrize("user", ["ann", None])
+async def test_a_purge_that_overtakes_its_users_feedback_stops_it(acme, service, monkeypatch, user):
+    entry_id = (await post(acme, "store", query=STORED, answer=1))["entry_id"]
+    add = service.ledger.add_feedback
+
+    async def overtaken(*arguments):
+        monkeypatch.undo()
+        await post(acme, "purge", user="ann")
+        return await add(*arguments)
+
+    monkeypatch.setattr(service.ledger, "add_feedback", overtaken)
+    report = {"entry_id": entry_id, "query": PARAPHRASE, "correct": False, "user": user}
+    assert (await post(acme, "feedback", **report))["recorded"] is (user is None)
+    assert len(await exported(acme, "feedback")) == (user is None)

@@ -69,6 +69,20 @@ async def test_other_answers_are_rivals(cache, answers):
     assert (found.reason, witnesses(found)) == (Reason.AMBIGUOUS, 0)
 
 
+async def test_a_popular_answer_does_not_outvote_the_right_one(cache):
+    await fill(cache, ANSWERS)
+    await cache.store(Question("Where do I change my user name?"), "Under Profile, press Rename.")
+    found = await cache.lookup(Question("How can I change my user name?"))
+    assert found.answer == "Under Profile, press Rename."
+    assert (await cache.lookup(Question(ASKED))).answer in ANSWERS
+
+
+async def test_a_miss_gives_the_reason_of_a_candidate_that_was_weighed(cache):
+    await fill(cache, ANSWERS)
+    for query in ("How do I reset my username?", "Why was my password reset?", "reset my router"):
+        assert (await cache.lookup(Question(query))).reason is Reason.LOW_CONFIDENCE
+
+
 async def test_only_what_the_caller_could_be_served_is_a_witness(cache):
     await fill(cache, ANSWERS, scope=["other"])
     await fill(cache, ANSWERS, documents={"help": "1"})
@@ -149,6 +163,17 @@ async def test_only_an_admin_lifts_a_report(acme, connect, entry_id):
     await post(acme, "feedback", **pair, correct=True)
     assert await reason(acme, PARAPHRASE) == "semantic"
     assert await reason(acme, PARAPHRASE.replace("'", "’")) == "semantic"
+
+
+@pytest.mark.parametrize(
+    ("route", "verdict"), [("feedback", {"correct": True}), ("feedback/withdraw", {})]
+)
+async def test_an_admin_lifts_a_report_without_knowing_whose_it_is(acme, entry_id, route, verdict):
+    pair = {"entry_id": entry_id, "query": PARAPHRASE}
+    await post(acme, "feedback", **pair, correct=False, user="ann")
+    assert await reason(acme, PARAPHRASE) == "reported_wrong"
+    assert (await acme.post(f"/v1/{route}", json=pair | verdict)).is_success
+    assert await reason(acme, PARAPHRASE) == "semantic"
 
 
 async def test_a_key_limited_to_scopes_affects_only_those(acme, connect, entry_id):

@@ -1,6 +1,7 @@
 import contextvars
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,6 +22,15 @@ def test_working_in_pieces_changes_no_byte_and_no_key(value):
     apart.run(large.is_apart.set, True)
     assert apart.run(digest, value) == digest(value)
     assert apart.run(large.decoded, encoder.encode(value), json.JSONDecoder()) == value
+
+
+@pytest.mark.parametrize("text", ["[1٣]", "[1.٣]"])
+def test_only_ascii_digits_make_a_number(text):
+    apart = contextvars.copy_context()
+    apart.run(large.is_apart.set, True)
+    assert apart.run(large.decoded, text.replace("٣", "3"), json.JSONDecoder()) in ([13], [1.3])
+    with pytest.raises(ValueError, match=r"invalid literal|could not convert|Expecting"):
+        apart.run(large.decoded, text, json.JSONDecoder())
 
 
 def test_no_piece_is_large():

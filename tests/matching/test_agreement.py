@@ -24,7 +24,7 @@ REFUND = "Refunds are accepted within 30 days of delivery."
     ],
 )
 def test_answers_agree_when_they_say_the_same(a, b, same):
-    assert agree(gist_of(a), gist_of(b)) is same
+    assert bool(agree(gist_of(a), gist_of(b))) is same
 
 
 UNRELATED = [
@@ -88,7 +88,7 @@ def agreeing(a, b):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_unrelated_answers_disagree(shape):
     answers = [SHAPES[shape](text) for text in UNRELATED]
-    assert sum(agreeing(a, b) for at, a in enumerate(answers) for b in answers[:at]) == 0
+    assert not any(agreeing(a, b) for at, a in enumerate(answers) for b in answers[:at])
 
 
 @pytest.mark.parametrize("shape", SHAPES)

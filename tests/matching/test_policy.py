@@ -1,7 +1,7 @@
 import pytest
 
 from cache_service.matching.models.prepared import Manifest
-from cache_service.matching.policy import Policies, Policy, Tuned
+from cache_service.matching.policy import SHIPPED_POLICIES, Policies, Policy, Tuned
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,14 @@ def test_thresholds_from_another_quantisation_stay_in_force_with_a_warning(tmp_p
     policies = Policies(path, embedder, judge)
     assert policies.thresholds("acme").of("en") == 0.7
     assert any("quantisation" in warning for warning in policies.warnings) is warned
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_policy_for_another_judge_is_set_aside_with_a_remedy(tmp_path, models, is_first):
+    path, first = tmp_path / "policy.json", Policy.read(SHIPPED_POLICIES[0])
+    judge = first.judge if is_first else "another"
+    Policy(embedder=first.embedder, judge=judge, default=Tuned(pooled=0.5)).write(path)
+    policies = Policies(path, models.embedder.manifest, models.judge.manifest)
+    assert policies.thresholds(None).of("en") > 0.5
+    assert "was tuned for other models" in policies.warnings[0]
+    assert ("builtin:judge-1" in policies.warnings[0]) is is_first

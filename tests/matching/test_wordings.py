@@ -1,4 +1,4 @@
-"""`builtin:judge-2` on the way people write: wordings that must hit, beside traps that must not."""
+"""The judge on the way people write: wordings that must hit, beside traps that must not."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from cache_service.matching.models.encoders import Judge
 from cache_service.matching.policy import UNTUNED
 from cache_service.settings.models import ModelSettings
 from cache_service.wiring import Models, prepare_models
-from tests.support import PARAPHRASE, STORED
+from tests.support import NEAR_MISS, PARAPHRASE, STORED
 
 PASSWORD, HOURS = "How do I reset my password?", "What are your customer service hours?"
 CANADA, STORY = (
@@ -17,8 +17,8 @@ CANADA, STORY = (
 
 
 @pytest.fixture(scope="module")
-def second(models):
-    prepared = prepare_models(ModelSettings(adapter="builtin:judge-2"))[1]
+def first(models):
+    prepared = prepare_models(ModelSettings(adapter="builtin:judge-1"))[1]
     return Models(models.embedder, Judge(prepared))
 
 
@@ -38,17 +38,19 @@ def second(models):
         ("怎么取消订阅？", "额 订阅怎么恢复来着", False),
     ],
 )
-async def test_a_wording_is_served_only_if_the_answer_fits(start, second, stored, asked, served):
-    async with start(second) as service:
-        assert (await service.cache.store(Question(stored, user="ann"), "answer", ttl=60)).entry_id
-        result = await service.cache.lookup(Question(asked, user="ann"))
+async def test_a_wording_is_served_only_if_the_answer_fits(cache, stored, asked, served):
+    assert (await cache.store(Question(stored, user="ann"), "answer", ttl=60)).entry_id
+    result = await cache.lookup(Question(asked, user="ann"))
     assert result.hit == served, result
 
 
-async def test_each_shipped_judge_has_its_own_thresholds(start, models, second):
+async def test_the_first_judge_can_be_chosen_and_has_its_own_thresholds(start, models, first):
     found = []
-    for chosen in (models, second):
+    for chosen in (models, first):
         async with start(chosen) as service:
             found.append(service.policies.thresholds(None))
+            await service.cache.store(Question(STORED), "answer")
+            hits = [(await service.cache.lookup(Question(q))).hit for q in (PARAPHRASE, NEAR_MISS)]
+            assert hits == [True, False]
     assert found[0] != found[1]
     assert UNTUNED not in found

@@ -18,6 +18,7 @@ from pydantic_core import to_json
 from cache_service.api.body import parse
 from cache_service.api.routes.schemas import Body, KeyFields, StoreBody
 from cache_service.api.state import body_of, caller_of, raw_body_of, service_of
+from cache_service.cache.apart import apart
 from cache_service.cache.keys import request_beside, request_of
 from cache_service.cache.lookup import try_request
 from cache_service.console.answers import answer_text
@@ -32,6 +33,7 @@ from cache_service.console.reviewing import BlockedError, OutdatedError, Reviewi
 from cache_service.console.view import PAGE, View
 from cache_service.console.writing import answer_miss, correct_answer, teach
 from cache_service.core.entries import Entry
+from cache_service.core.large import size_of
 from cache_service.core.limits import check_name, check_query, check_text
 from cache_service.core.misses import Miss
 from cache_service.core.question import Question
@@ -306,7 +308,9 @@ async def _tried(request: Request) -> CacheRequest:
         return request_beside(service, found, body.query, body.documents)
     caller.require_scope(body.scope)
     fields = body.model_dump(exclude={"beside"}, exclude_none=True)
-    return request_of(service, Question(tenant=caller.tenant, **fields))
+    return await apart(
+        size_of(fields), lambda: request_of(service, Question(tenant=caller.tenant, **fields))
+    )
 
 
 @router.post("/api/try")

@@ -1,12 +1,15 @@
 """What has been announced, so that a sender can tell which of its documents have gone."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from cache_service.api.problems import documented
 from cache_service.api.routes.schemas import example
 from cache_service.api.state import caller_of, service_of
-from cache_service.core.documents import EVERY_DOCUMENT
+from cache_service.cache.apart import apart
+from cache_service.core.documents import EVERY_DOCUMENT, States
+from cache_service.core.large import size_of
+from cache_service.gateway.wire import encode
 
 router = APIRouter(prefix="/v1", tags=["Revisions"], responses=documented(401, 403, 503))
 
@@ -26,17 +29,18 @@ class DocumentsReply(BaseModel):
     documents: list[AnnouncedDocument]
 
 
-@router.get("/documents")
-async def list_documents(request: Request) -> DocumentsReply:
+@router.get("/documents", response_model=DocumentsReply)
+async def list_documents(request: Request) -> Response:
     """The last that was announced of each of the tenant's documents, in order of id."""
     caller = caller_of(request, "revise")
     states = await service_of(request).ledger.documents(caller.tenant)
-    return DocumentsReply(
-        documents=[
-            AnnouncedDocument(
-                id=name, version=state.version, deleted=state.deleted, collection=state.member_of
-            )
-            for name, state in sorted(states.items())
-            if name != EVERY_DOCUMENT and not state.is_collection
-        ]
-    )
+    return Response(await apart(size_of(states), _listed, states), media_type="application/json")
+
+
+def _listed(states: States) -> bytes:
+    documents = [
+        {"id": name, "version": s.version, "deleted": s.deleted, "collection": s.member_of}
+        for name in sorted(states)
+        if name != EVERY_DOCUMENT and not (s := states[name]).is_collection
+    ]
+    return encode({"documents": documents})

@@ -13,7 +13,7 @@ from cache_service.api.problems import documented
 from cache_service.api.routes.entries import require_entry
 from cache_service.api.routes.schemas import FeedbackBody, WithdrawalBody, example
 from cache_service.api.state import body_of, caller_of, service_of
-from cache_service.cache.teaching import give_verdict, verdict_on, withdraw_verdict
+from cache_service.cache.teaching import give_verdict, lift_reports, verdict_on, withdraw_verdict
 from cache_service.core.entries import Entry
 from cache_service.core.feedback import Feedback, Review, in_force
 
@@ -38,8 +38,10 @@ async def give_feedback(request: Request) -> FeedbackReply:
     body = await body_of(request, FeedbackBody)
     entry = await require_entry(request, caller, body.entry_id)
     verdict = _verdict(request, caller, entry, body, correct=body.correct)
-    await give_verdict(service_of(request), verdict, entry, final="admin" in caller.roles)
-    return FeedbackReply(recorded=True)
+    service, final = service_of(request), "admin" in caller.roles
+    if final and verdict.correct:
+        await lift_reports(service, verdict)
+    return FeedbackReply(recorded=await give_verdict(service, verdict, entry, final=final))
 
 
 @router.post(
@@ -54,6 +56,7 @@ async def withdraw_feedback(request: Request) -> None:
     body = await body_of(request, WithdrawalBody)
     entry = await require_entry(request, caller, body.entry_id)
     verdict = _verdict(request, caller, entry, body, correct=False)
+    await lift_reports(service_of(request), verdict)
     await withdraw_verdict(service_of(request), verdict, entry)
 
 

@@ -10,6 +10,7 @@ from cache_service.api.problems import documented
 from cache_service.api.routes import github
 from cache_service.api.routes.schemas import RevisionBody, RevisionReply
 from cache_service.api.state import body_of, caller_of, raw_body_of, service_of
+from cache_service.cache.apart import apart
 from cache_service.core.reasons import Reason
 from cache_service.core.results import RevisionResult
 
@@ -61,7 +62,8 @@ async def document_webhook(request: Request, tenant: str) -> RevisionReply | Res
         Webhook(secret).verify(body, dict(request.headers), json_parse=False)
     except WebhookVerificationError:
         raise _unsigned() from None
-    revision = parse(RevisionBody, body).revision(request.headers["webhook-id"])
+    event = await apart(len(body), parse, RevisionBody, body)
+    revision = event.revision(request.headers["webhook-id"])
     return _reply(await service.cache.revise(revision, tenant=tenant))
 
 
@@ -77,7 +79,7 @@ async def github_webhook(request: Request, tenant: str) -> RevisionReply:
     if body.startswith(b"payload="):
         # GitHub's default content type wraps the JSON in a form.
         body = parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()
-    push = parse(github.Push, body)
+    push = await apart(len(body), parse, github.Push, body)
     if not push.counts_for(service.settings.tenants[tenant].github):
         return _reply(RevisionResult(Reason.IGNORED))
     delivery = request.headers.get("x-github-delivery")

@@ -9,15 +9,17 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import Field, StringConstraints
 from starlette.types import Message
 
-from cache_service.api.body import described, parse, read_body
+from cache_service.api.body import M, described, parse, read_body
 from cache_service.api.problems import documented
 from cache_service.api.providers.paths import Address
 from cache_service.api.providers.request import read_call
 from cache_service.api.routes.schemas import Body, KeyFields, Names, StoreReply, example
 from cache_service.api.state import caller_of, service_of
+from cache_service.cache.apart import apart
 from cache_service.cache.keys import request_for
 from cache_service.cache.maintenance.sweeper import sweep
 from cache_service.core.errors import InvalidInputError
+from cache_service.core.large import size_of
 from cache_service.core.limits import check_wordings
 from cache_service.core.question import Question
 from cache_service.core.reasons import Reason
@@ -88,7 +90,8 @@ async def _call(request: Request, inner: _Request) -> Call:
         headers.append((name.lower().encode(), value.strip().encode()))
 
     async def receive() -> Message:
-        return {"type": "http.request", "body": encode(inner.body)}
+        raw = await apart(size_of(inner.body), encode, inner.body)
+        return {"type": "http.request", "body": raw}
 
     scope = {**request.scope, "headers": headers, "query_string": query.encode()}
     address = Address(APIS[_ROUTES.get(path, "gemini")], path, model)
@@ -103,7 +106,7 @@ async def _order(request: Request, body: _PlanBody) -> Order:
         call, gateway = await _call(request, body.request), _gateway(request)
         try:
             choice = gateway.first_choice(call)
-            order = Order(tenant, gateway.parse(choice), choice)
+            order = Order(tenant, await apart(len(call.raw), gateway.parse, choice), choice)
         except ProxyError as error:
             raise HTTPException(403 if error.status == 403 else 422, str(error)) from None
     if (given := body.question) is None:
@@ -112,8 +115,11 @@ async def _order(request: Request, body: _PlanBody) -> Order:
         return order
     caller_of(request, "store").require_scope(given.scope)
     fields = given.model_dump(exclude={"ttl", "collections"}, exclude_none=True)
-    question, collections = Question(tenant=tenant, **fields), given.collections or ()
-    keyed = request_for(service_of(request), question, ttl=given.ttl, collections=collections)
+    service, size = service_of(request), size_of(fields)
+    question = await apart(size, Question, tenant=tenant, **fields)
+    keyed = await apart(
+        size, request_for, service, question, ttl=given.ttl, collections=given.collections or ()
+    )
     if order is not None and isinstance(order.request, Reason):
         return order
     return Order(tenant, keyed, order.choice if order else None)
@@ -128,22 +134,23 @@ def _planner(request: Request) -> Planner:
     return Planner(service_of(request), _gateway(request).accounts, _gateway(request).quotas)
 
 
-async def _raw(request: Request) -> bytes:
+async def _body(request: Request, model: type[M]) -> M:
     caller_of(request, "admin")
-    return await read_body(request, service_of(request).settings.proxy.max_body_bytes)
+    raw = await read_body(request, service_of(request).settings.proxy.max_body_bytes)
+    return await apart(len(raw), parse, model, raw)
 
 
 @router.post("/warm/plan", responses=documented(400, 413), openapi_extra=described(_PlanBody))
 async def plan(request: Request) -> Plan:
     """Say whether an answer is needed, could be stored and what it would cost, and give a lease."""
-    body = parse(_PlanBody, await _raw(request))
+    body = await _body(request, _PlanBody)
     return await _planner(request).plan(await _order(request, body), body.lease)
 
 
 @router.post("/warm/store", responses=documented(400, 413), openapi_extra=described(_StoreBody))
 async def store(request: Request) -> StoreReply:
     """Keep a ready answer, a reply that the proxy did not store, or wordings alone."""
-    body = parse(_StoreBody, await _raw(request))
+    body = await _body(request, _StoreBody)
     order, planner = replace(await _order(request, body), wordings=body.wordings), _planner(request)
     if body.wordings and body.answer is None and body.reply is None:
         result = await planner.keep_wordings(order, body.lease)

@@ -35,5 +35,5 @@ export const REASONS = {
   incomplete: "The reply was empty, cut short or refused",
   check_failed: "The reply failed one of its checks",
   stale_if_error: "Every backend failed, so an expired answer was served",
-  not_judged: "A nearer one hit, or the judge had read its share",
+  not_judged: "Another settled the lookup, or the judge had read its share",
 };

@@ -179,11 +179,11 @@ class Quotas:
         await asyncio.shield(task)
 
     async def room(self, call: Call) -> dict[str, int]:
-        """What is neither spent nor held of each budget that the call would draw on."""
+        """What is not yet spent of each budget that the call would draw on."""
         now = self._clock()
         budgets = budgets_of(call, self._tenants[call.tenant].limits, now)
         totals = await self._ledger.totals(call.tenant, budgets, now) if budgets else ()
-        return {b.name: b.limit - sum(used) for b, used in zip(budgets, totals, strict=True)}
+        return {b.name: b.limit - spent for b, (spent, _) in zip(budgets, totals, strict=True)}
 
     async def spend(self, call: Call, cost: int | None) -> None:
         """Charge to the budgets a call that was made elsewhere, in a provider's batch."""

@@ -2,7 +2,7 @@
 
 import random
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cache_service.cache import store
 from cache_service.cache.fills import Reservation
@@ -93,14 +93,11 @@ class Auditor:
 
     async def _correct(self, served: Served, match: Match, entry: Entry, fresh: Json) -> None:
         ledger, seen, now = self.parts.ledger, served.held.snapshot, self.parts.clock()
-        # The entry may be a public one, and a purge of the asker must still reach their question.
-        audience = replace(entry.key.audience, user=served.request.key.audience.user)
-        pair = entry.query, served.request.question.query
-        if await self.jobs.is_purged_since(seen):
-            return
+        audience, pair = entry.key.audience, (entry.query, served.request.question.query)
         # This also removes a wording that the referee taught, through which rewordings would hit.
         verdict = Feedback(audience, *pair, False, now, local=True, source="audit")
-        await give_verdict(self.parts, verdict, entry)
+        if not await give_verdict(self.parts, verdict, entry, since=seen):
+            return
         scores = match.similarity, match.confidence
         await ledger.add_review(Review(audience, entry.id, *pair, *scores, True, now), seen)
         with suppress(InvalidInputError):

@@ -56,10 +56,9 @@ class BackendReferee:
         if (same := verdict_in(call.api, answer.parsed or {})) is None:
             return "unclear"
         own = await self.parts.ledger.read(request.tenant, questions=[request.key.question])
-        if not await self.jobs.is_purged_since(seen):
-            now = self.parts.clock()
-            # A wording must not take the place of an answer that the question has got meanwhile.
-            answered = {new.id for new in own.entries} - {old.id for old in seen.entries}
-            verdict = Feedback(audience, *pair, same, now, local=True, source="referee")
-            await give_verdict(self.parts, verdict, entry if same and not answered else None)
+        # A wording must not take the place of an answer that the question has got meanwhile.
+        answered = {new.id for new in own.entries} - {old.id for old in seen.entries}
+        verdict = Feedback(audience, *pair, same, self.parts.clock(), local=True, source="referee")
+        taught = entry if same and not answered else None
+        await give_verdict(self.parts, verdict, taught, since=seen)
         return "same" if same else "different"

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from cache_service.core.errors import SetupError
 from cache_service.matching.models.combiner import Combiner
-from cache_service.matching.models.prepared import SHIPPED_ADAPTER
+from cache_service.matching.models.prepared import DEFAULT_ADAPTER
 
 EXIT = "exit"
 _FORMATS = ("1", "2")
@@ -66,10 +66,10 @@ class Adapter:
 
 
 def adapter_for(name: str, base: str, path: Path | None) -> Adapter | None:
-    """The adapter for the model `name`. The shipped one is simply left off any other model."""
+    """The adapter for the model `name`. The default one is simply left off any other model."""
     adapter = Adapter.read(path) if path else None
     if adapter is None or adapter.base == base:
         return adapter
-    if path != SHIPPED_ADAPTER:
+    if path != DEFAULT_ADAPTER:
         raise SetupError(f"models.adapter: {path} was fitted to another model than {name}.")
     return None

@@ -19,12 +19,12 @@ from cache_service.core.question import digest
 DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_JUDGE = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 FITTED = Path(__file__).parents[1] / "fitted"
-SHIPPED_ADAPTER = FITTED / "judge.safetensors"
 NAMED_ADAPTERS = {
-    "builtin:judge-1": SHIPPED_ADAPTER,
+    "builtin:judge-1": FITTED / "judge.safetensors",
     "builtin:judge-2": FITTED / "judge-2.safetensors",
 }
 """The shipped judges, as `models.adapter` names them."""
+DEFAULT_ADAPTER = NAMED_ADAPTERS["builtin:judge-2"]
 GRAPHS = (("model.onnx", "weights.bin"), ("upper.onnx", "upper.bin"))
 """The files of each graph. Only a judge with an early exit has the second."""
 

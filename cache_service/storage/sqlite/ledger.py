@@ -267,7 +267,7 @@ class SqliteLedger(SqliteMisses):
 
     async def feedback(self, tenant: str) -> Sequence[Feedback]:
         sql = "SELECT * FROM feedback WHERE tenant = ? ORDER BY rowid"
-        return list(map(_feedback, self._select(sql, tenant)))
+        return await self._db.read_long(lambda db: [*map(_feedback, db.execute(sql, (tenant,)))])
 
     async def add_review(self, review: Review, seen: Snapshot) -> None:
         def job(db: Connection) -> None:
@@ -460,7 +460,8 @@ class SqliteLedger(SqliteMisses):
         return sum(row["entries"] for row in held), hits
 
     async def documents(self, tenant: str) -> States:
-        return _states_in(self._select("SELECT * FROM documents WHERE tenant = ?", tenant))
+        sql = "SELECT * FROM documents WHERE tenant = ?"
+        return await self._db.read_long(lambda db: _states_in(db.execute(sql, (tenant,))))
 
     def add_tenants(self, tenants: Collection[str]) -> None:
         """Every tenant in the file is covered already."""

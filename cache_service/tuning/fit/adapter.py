@@ -23,10 +23,12 @@ _RANK = 16
 _SCALE = 2.0
 _FROZEN_SHARE = 0.25
 """The lowest layers get no adapter, which spares their backward pass."""
-_BATCH = 24
-_LEARNING_RATE = 5e-4
+_BATCH = 32
+_LEARNING_RATE = 4e-4
 _SMOOTHING = 0.01
-_EXIT_WEIGHT = 0.3
+_TRAP_WEIGHT = 1.25
+"""Thresholds lie among the highest-scoring traps, so their order matters most."""
+_EXIT_WEIGHT = 0.5
 _CHECKPOINT_SECONDS = 60
 
 log = logging.getLogger(__name__)
@@ -129,11 +131,12 @@ def _loss(student: Student, batch: Sequence[Pair]) -> Tensor:
     entropy = nn.functional.binary_cross_entropy_with_logits
     labels = torch.tensor([1 - _SMOOTHING if pair.same else _SMOOTHING for pair in batch])
     late, early = student(batch)
+    loss = entropy(late, labels, torch.where(labels > 0.5, 2 - _TRAP_WEIGHT, _TRAP_WEIGHT))
     if early is None:
-        return entropy(late, labels)
+        return loss
     # The exit also learns from the last layer, whose doubt says which pairs are hard.
     softened = (labels + late.detach().sigmoid()) / 2
-    return entropy(late, labels) + _EXIT_WEIGHT * entropy(early, softened)
+    return loss + _EXIT_WEIGHT * entropy(early, softened)
 
 
 def train(
@@ -142,7 +145,7 @@ def train(
     """Resumes from a `checkpoint` that was made with these batches, from the same `start`."""
     run = digest(student.base, start, [[(p.a, p.b, p.same) for p in batch] for batch in batches])
     parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(parameters, fused=True)
+    optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.99), fused=True)
     done = _resume(checkpoint, run, student, optimiser)
     warm_up, saved, average = len(batches) // 20 + 1, time.monotonic(), None
     steps = range(done, len(batches))

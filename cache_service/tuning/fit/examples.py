@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
 from random import Random
 
 from cache_service.core.question import digest
@@ -13,10 +13,8 @@ from cache_service.tuning.files.topics import Labelled, Topic
 
 _SLOPPY_SHARE = 0.15
 _RETYPED_SHARE = 0.25
-_LOOKALIKE_SHARE = 0.5
-_FULL_TOPIC = 12
-"""A topic with far fewer wordings is drawn from more than once."""
-_RUN_TOGETHER_SHARE = 0.16
+_LOOKALIKE_SHARE = 0.4
+_RUN_TOGETHER_SHARE = 0.12
 _STRANGER_SHARE = 0.45
 _MET = 6
 """Of many more, the closest would too often be another topic's wording of the same question."""
@@ -72,8 +70,7 @@ def draw_examples(data: Labelled, random: Random) -> list[Pair]:
         by_question[pair.a].append(pair)
     drawn = [pair for group in by_question.values() for pair in (*group, *_implied(group, random))]
     for topic in data.topics:
-        for _ in range(max(1, _FULL_TOPIC // len(topic.wordings))):
-            drawn += [*_within(topic, random), *_run_together(topic, random)]
+        drawn += [*_within(topic, random), *_run_together(topic, random)]
     drawn += strangers(data.topics, random)
     examples = []
     for pair in drawn:
@@ -85,30 +82,28 @@ def draw_examples(data: Labelled, random: Random) -> list[Pair]:
 
 
 def _within(topic: Topic, random: Random) -> Iterator[Pair]:
-    """Traps are paired with each other too, so that no wording has the same label every time."""
-    ring = random.sample(topic.wordings, len(topic.wordings))
-    for a, b in zip(ring, [*ring[1:], ring[0]], strict=True):
-        yield Pair(a, b, same=True)
-    for trap in topic.traps:
-        if len(trap.wordings) > 1:
-            a, b = random.sample(trap.wordings, 2)
+    """Every wording, a trap's too, meets its own kind and another, so none gives its label away."""
+    questions = [topic.wordings, *(trap.wordings for trap in topic.traps)]
+    for wordings in questions:
+        ring = random.sample(wordings, len(wordings))
+        for a, b in pairwise([*ring, ring[0]] if len(ring) > 2 else ring):
             yield Pair(a, b, same=True)
-        for text in trap.wordings:
-            yield Pair(random.choice(ring), text, same=False)
-            if random.random() < _LOOKALIKE_SHARE:
-                yield Pair(max(ring, key=partial(shared_spelling, text)), text, same=False)
-    rivals = list(combinations(topic.traps, 2))
-    for one, other in random.sample(rivals, len(topic.traps) // 2):
-        yield Pair(random.choice(one.wordings), random.choice(other.wordings), same=False)
+        others = [text for other in questions if other is not wordings for text in other]
+        for text in ring if others else ():
+            met = others if random.random() < _LOOKALIKE_SHARE else [random.choice(others)]
+            yield Pair(max(met, key=partial(shared_spelling, text)), text, same=False)
 
 
 def strangers(topics: Sequence[Topic], random: Random) -> Iterator[Pair]:
     """Pairs across topics. Without them, only the same-answer pairs would share no words."""
+    by_language: dict[str | None, list[Topic]] = defaultdict(list)
     for topic in topics:
-        others = [other for other in topics if other is not topic and other.lang == topic.lang]
+        by_language[topic.lang].append(topic)
+    for topic in topics:
         for text in topic.wordings:
-            if others and random.random() < _STRANGER_SHARE:
-                met = [random.choice(other.wordings) for other in random.choices(others, k=_MET)]
+            others = random.choices(by_language[topic.lang], k=_MET)
+            met = [random.choice(other.wordings) for other in others if other is not topic]
+            if met and random.random() < _STRANGER_SHARE:
                 closest = max(met, key=partial(shared_spelling, text))
                 yield Pair(text, closest, False, topic.lang, family=topic.topic)
 

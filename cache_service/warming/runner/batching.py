@@ -103,6 +103,7 @@ class Batcher:
     say: Callable[[str], None]
     _failures: Counter[str] = field(default_factory=Counter)
     _sought: set[str] = field(default_factory=set)
+    _budgeted: set[str] = field(default_factory=set)
 
     async def run(self, *, submitting: bool) -> None:
         """Returns when no batch is open and, if `submitting`, no line is left to send."""
@@ -139,9 +140,11 @@ class Batcher:
 
     async def _waiting(self) -> dict[Kind, dict[str, str]]:
         """The lines that are still worth paying for and can be now, each with a new lease."""
-        plans: dict[str, Plan] = {}
+        plans, is_idle = dict[str, Plan](), not self.journal.batches()
 
         async def check(name: str) -> None:
+            if name in self._budgeted and not is_idle:
+                return
             progress = self.journal.progress(name)
             if progress is None or progress.outcome or progress.batch:
                 return
@@ -156,7 +159,11 @@ class Batcher:
                 plans[name] = plan
 
         await for_each(self.lines, check, self.workers)
-        waiting, is_idle = defaultdict[Kind, dict[str, str]](dict), not self.journal.batches()
+        waiting = defaultdict[Kind, dict[str, str]](dict)
+        budgeted = {name: plan.lease for name, plan in plans.items() if plan.budgets}
+        self._budgeted.update(budgeted)
+        # They may wait behind batches for longer than one lease lasts.
+        self.journal.renew(budgeted)
         # An open batch has not been charged yet, so what is left of a budget is not known.
         due = {n: plans[n] for n in self.lines if n in plans and (is_idle or not plans[n].budgets)}
         for name in _affordable(due):
@@ -164,7 +171,7 @@ class Batcher:
         if plans and is_idle and not waiting:
             raise SetupError(
                 f"The budget is spent, with {len(plans):,} lines left. Run the command again "
-                "when it has room."
+                f"when it has room; after three days, delete {self.journal.path} first."
             )
         return waiting
 

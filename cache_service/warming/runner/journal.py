@@ -74,6 +74,11 @@ class Journal:
             sql = "INSERT OR IGNORE INTO lines (id, lease, outcome) VALUES (?, ?, ?)"
             self._db.executemany(sql, rows)
 
+    def renew(self, leases: Mapping[str, str]) -> None:
+        with self._db:
+            sql = "UPDATE lines SET lease = ? WHERE id = ?"
+            self._db.executemany(sql, [(lease, line) for line, lease in leases.items()])
+
     def progress(self, line: str) -> Progress | None:
         sql = "SELECT lease, tries, batch, outcome, detail FROM lines WHERE id = ?"
         if (row := self._db.execute(sql, (line,)).fetchone()) is None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cache_service.cache import search, store
+from cache_service.cache.apart import apart
 from cache_service.cache.fills import reserve
 from cache_service.cache.parts import Parts
 from cache_service.core.errors import InvalidInputError
@@ -75,7 +76,8 @@ class Planner:
             plan.refusal = await store.never_stored(parts, request)
         if order.choice is not None:
             try:
-                plan.estimate = estimate(order.choice, self.accounts)
+                size = len(order.choice.call.raw)
+                plan.estimate = await apart(size, estimate, order.choice, self.accounts)
             except MISSHAPEN:
                 plan.refusal = Reason.UNSUPPORTED
             room = await self.quotas.room(order.choice.targets[0].call)
