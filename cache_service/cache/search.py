@@ -14,7 +14,7 @@ from cache_service.core.request import CacheRequest
 from cache_service.core.results import Candidate, Match
 from cache_service.matching.matcher import Reading, similarity
 
-MIN_SIMILARITY = 0.3
+MIN_SIMILARITY = 0.15
 """Below this cosine a stored question is not a candidate. Thresholds are tuned with it in force."""
 
 _RANK = {None: 0, Reason.EXPIRED: 1, Reason.STALE: 2, Reason.DOCUMENTS: 3}

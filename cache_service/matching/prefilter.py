@@ -6,8 +6,8 @@ In a full cache nearly every question has neighbours, and judging them is most o
 from cache_service.matching.spelling import shared_spelling
 
 _CLOSE = 0.6
-_ENOUGH = 0.65
-"""Chosen on the calibration split, to cost under one point of served paraphrases."""
+_ENOUGH = 0.6
+"""Chosen on the calibration sets. It costs about a point of served paraphrases."""
 
 
 def is_promising(stored: str, query: str, cosine: float, lead: float) -> bool:

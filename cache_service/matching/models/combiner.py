@@ -1,8 +1,8 @@
 """Turns the judge's opinions of a pair, and cheaper signals, into one calibrated confidence.
 
-The judge gives its opinions one at a time, as log-odds: from its early exit, from all its layers,
-and from all its layers with the questions swapped. Each costs time, so the next is asked for only
-while the pair is in doubt. Doubt does not depend on any threshold, so neither does a confidence.
+The judge has two opinions, as log-odds: from its early exit, and from all its layers. The second
+costs time, so it is asked for only if the pair is in doubt. Doubt does not depend on any
+threshold, so neither does a confidence.
 """
 
 import math

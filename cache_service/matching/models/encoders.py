@@ -119,8 +119,7 @@ class Judge(_Model):
         return combine(self.combiner, self.opinions(a, b), Likeness(cosine, shared_spelling(a, b)))
 
     def opinions(self, a: str, b: str) -> Iterator[float]:
-        """Log-odds from each graph in turn, and then from the last with the questions swapped."""
-        for logits in self._run(self._tokenizer.encode(a, b)):
-            yield float(log_odds(logits, self.manifest.label)[0])
-        *_, logits = self._run(self._tokenizer.encode(b, a))
-        yield float(log_odds(logits, self.manifest.label)[0])
+        """Log-odds from each graph in turn. With no early exit, the second swaps the questions."""
+        for pair in [(a, b)] if len(self._sessions) > 1 else [(a, b), (b, a)]:
+            for logits in self._run(self._tokenizer.encode(*pair)):
+                yield float(log_odds(logits, self.manifest.label)[0])

@@ -98,8 +98,8 @@ class Student(nn.Module):
         for batch in tqdm(self.batches(ordered, Random(0)), doing, unit="batch"):
             with torch.no_grad():
                 forward, first = self(batch)
-                backward, _ = self([Pair(pair.b, pair.a, pair.same) for pair in batch])
-            columns = [first, forward, backward] if early and self.exit else [forward, backward]
+                swapped = [Pair(pair.b, pair.a, pair.same) for pair in batch]
+                columns = [first, forward] if early and self.exit else [forward, self(swapped)[0]]
             found |= dict(zip(batch, torch.stack(columns, 1).tolist(), strict=True))
         return [found[pair] for pair in ordered]
 
