@@ -103,7 +103,7 @@ async def main(options: argparse.Namespace) -> None:
             elif options.part == "growth":
                 await growth(cache, options.file)
             else:
-                rows = [topic.model_dump() for topic in shipped_topics(options.set)]
+                rows = [one.model_dump() for one in shipped_topics(options.set) if one.answers]
                 show("Ten wordings, one answer", await topics(cache, rows, 1))
                 show("Ten wordings, four answers", await topics(cache, rows, 4))
 

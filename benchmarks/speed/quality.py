@@ -10,27 +10,29 @@ from matplotlib.figure import Figure
 
 from benchmarks.speed import questions, servers
 from benchmarks.speed.report import Run
+from cache_service.core.policy import Thresholds
 from cache_service.matching.models.prepared import DEFAULT_EMBEDDER
 from cache_service.settings.root import Settings
 from cache_service.tuning.measure.bench import Bench
+from cache_service.tuning.measure.scores import Score
 from cache_service.tuning.measure.scoring import score_pairs
 
 _SAME_RATES = (0.01, 0.02, 0.05)
-_PLAIN = {
-    "all": (57.8, 65.1, 81.1),
-    "en": (57.2, 71.5, 89.6),
-    "zh": (53.1, 62.2, 78.5),
-    "other": (58.8, 66.7, 75.2),
-}
-"""The baseline, measured at commit d265cac: the same judge with its feed-forward outputs in full
-precision, reading every candidate. Scores do not drift with the machine's load, as times do."""
+_BASELINE = "builtin:judge-1"
+"""It reads every pair through all layers, in both directions."""
+
+
+async def _scores(run: Run, **models: str) -> tuple[list[Score], Thresholds]:
+    settings = Settings(storage={"data_dir": run.scratch / "quality"}, models=models)
+    with closing(Bench(settings)) as bench:
+        return [one.score for one in await score_pairs(bench, questions.pairs())], bench.in_force()
 
 
 async def quality(run: Run) -> None:
     pairs = questions.pairs()
-    with closing(Bench(Settings(storage={"data_dir": run.scratch / "quality"}))) as bench:
-        scores = [scored.score for scored in await score_pairs(bench, pairs)]
-        served = {"cache-service": [score.served(bench.in_force()) for score in scores]}
+    scores, thresholds = await _scores(run)
+    baseline, _ = await _scores(run, adapter=_BASELINE)
+    served = {"cache-service": [score.served(thresholds) for score in scores]}
     asked = {"embedder": DEFAULT_EMBEDDER, "pairs": [(pair.a, pair.b) for pair in pairs]}
     served |= servers.library(run.scratch / "quality", run.peers, "served_by_default", **asked)
 
@@ -39,21 +41,25 @@ async def quality(run: Run) -> None:
     for name, hits in served.items():
         wrong, right = points[name] = np.mean(hits, where=~same), np.mean(hits, where=same)
         run.note(f"At its default threshold {name} serves {right:.1%}, and {wrong:.1%} of traps.")
-    levels = np.array([score.level for score in scores])
+    levels, before = (np.array([score.level for score in some]) for some in (scores, baseline))
     groups = np.array([pair.lang if pair.lang in ("en", "zh") else "other" for pair in pairs])
     chosen = {"all": np.full(len(pairs), True)} | {
         name: groups == name for name in np.unique(groups)
     }
     for group, within in chosen.items():
-        wrong, right = _curve(levels[within], same[within])
-        rates = [100 * right[wrong <= rate].max() for rate in _SAME_RATES]
-        now, then = (" / ".join(f"{r:.1f}" for r in some) for some in (rates, _PLAIN[group]))
-        run.note(f"Served in {group} at 1% / 2% / 5% false hits: {now}; plainly, {then}.")
+        rates = [_served(some[within], same[within]) for some in (levels, before)]
+        now, then = (" / ".join(f"{rate:.1f}" for rate in some) for some in rates)
+        run.note(f"Served in {group} at 1% / 2% / 5% false hits: {now}; {_BASELINE}, {then}.")
         if group == "all":
-            lost = np.subtract(_PLAIN[group], rates).tolist()
+            lost = np.subtract(rates[1], rates[0]).tolist()
             run.target("Points of served paraphrases lost at those rates", lost, "at most", 2)
     cosines = np.array([score.cosine_level for score in scores])
     _plot(run, _curve(levels, same), _curve(cosines, same), points)
+
+
+def _served(levels: np.ndarray, same: np.ndarray) -> list[float]:
+    wrong, right = _curve(levels, same)
+    return [100 * right[wrong <= rate].max() for rate in _SAME_RATES]
 
 
 def _curve(levels: np.ndarray, same: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

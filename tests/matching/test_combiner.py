@@ -5,20 +5,17 @@ import pytest
 from cache_service.matching.models.combiner import Combiner, Likeness, combine
 
 ALIKE = Likeness(0.5, 0.5)
-LATEST = Combiner(
-    embedder="e", usual_cosine=0.5, weights=[(0, 0, 0, 1), (0, 0, 0, 0, 1), (0, 0, 0, 0, 0, 1)]
-)
+LATEST = Combiner(embedder="e", usual_cosine=0.5, weights=[(0, 0, 0, 1), (0, 0, 0, 0, 1)])
 
 
 @pytest.mark.parametrize(
     ("combiner", "opinions", "unheard", "served"),
     [
-        (LATEST, [9, -9, -9], 2, True),
-        (LATEST, [-9, 9, 9], 2, False),
-        (LATEST, [1, 9, -9], 1, True),
-        (LATEST, [1, -9, 9], 1, False),
-        (LATEST, [1, 1, 9], 0, True),
-        (LATEST, [1, 1, -9], 0, False),
+        (LATEST, [9, -9], 1, True),
+        (LATEST, [-9, 9], 1, False),
+        (LATEST, [1, 9], 0, True),
+        (LATEST, [1, -9], 0, False),
+        (LATEST, [-1, 9], 0, True),
         (None, [9, 9], 0, True),
         (None, [9, -9], 0, False),
         (None, [-9, 9], 1, False),

@@ -85,7 +85,7 @@ def test_a_fitted_judge_is_recommended_and_can_be_served(fit, jsonl, tiny, tmp_p
     assert not list(tmp_path.glob("*.checkpoint"))
 
     judge = Judge(prepare("judge", str(tiny), tmp_path / "models", tmp_path / "new.safetensors"))
-    assert len(list(judge.opinions("buy red a", "get red a"))) == len(judge.combiner.weights) == 3
+    assert len(list(judge.opinions("buy red a", "get red a"))) == len(judge.combiner.weights) == 2
     assert judge.confidence("buy red a", "get red a") > 0.5
     assert judge.confidence("buy red a", "sell red a") < 0.5
 

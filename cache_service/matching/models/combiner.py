@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-_DOUBT = (0.5, 0.95)
+_DOUBT = (0.2, 0.97)
 """The confidences at which a further opinion is asked for. Chosen on the calibration sets."""
 _HOPELESS = 0.02
 _MAX_COSINE = 0.99

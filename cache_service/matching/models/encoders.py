@@ -9,6 +9,7 @@ from tokenizers import Encoding, Tokenizer
 
 from cache_service.core.errors import SetupError
 from cache_service.core.text import fold_width
+from cache_service.matching.homophones import respelt
 from cache_service.matching.models.combiner import Combiner, Likeness, combine
 from cache_service.matching.models.prepared import GRAPHS, Prepared
 from cache_service.matching.models.runtime import open_session, run_graph
@@ -116,6 +117,10 @@ class Judge(_Model):
         unknown_a, unknown_b = (self._unknown(t, self._tokenizer.encode(t)) for t in (a, b))
         if len(self._tokenizer.encode(a, b)) > self.manifest.window or unknown_a != unknown_b:
             return None
+        if self.combiner:
+            # An older adapter's thresholds were tuned on the text as it was typed.
+            a = respelt(a, b)
+            a, b = in_order(a, respelt(b, a))
         return combine(self.combiner, self.opinions(a, b), Likeness(cosine, shared_spelling(a, b)))
 
     def opinions(self, a: str, b: str) -> Iterator[float]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from random import Random
 
 from pydantic import BaseModel, Field
@@ -13,12 +12,13 @@ from cache_service.tuning.files.pairs import Pair, Split, shipped_rows
 _AUTHORS = ("en-1", "en-2", "en-3", "zh-1", "zh-2", "zh-3")
 _FIT, _CALIBRATION = 74, 13
 """Per cent of their topics. The rest are the test split."""
-_FIT_AUTHORS = (
+_CLUSTER_AUTHORS = (
     *(f"en-{number}" for number in range(4, 15)),
     *(f"zh-{number}" for number in range(4, 16)),
     *(f"other-{number}" for number in range(1, 5)),
-    *("general-1", "short"),
+    *("general-1", "short", "aspects"),
 )
+_HELD_EVERY = 25
 
 
 class Trap(BaseModel):
@@ -66,8 +66,15 @@ def shipped_topics(split: Split) -> list[Topic]:
         return _read("topics/outside")
     topics = [topic for author in _AUTHORS for topic in _read(f"topics/{author}")]
     chosen = [topic for topic in topics if _split_of(topic) == split]
-    clusters = (_read(f"clusters/{author}") for author in _FIT_AUTHORS if split == "fit")
-    return [*chosen, *chain.from_iterable(clusters)]
+    for author in _CLUSTER_AUTHORS if split != "test" else ():
+        chosen += [t for t in _read(f"clusters/{author}") if _cluster_split(author, t) == split]
+    return chosen
+
+
+def _cluster_split(author: str, topic: Topic) -> Split:
+    """No full-length topic is in the other languages, so some of their clusters calibrate."""
+    is_held = author.startswith("other") and int(digest(topic.wordings[0]), 16) % _HELD_EVERY == 0
+    return "calibration" if is_held else "fit"
 
 
 def _read(name: str) -> list[Topic]:
