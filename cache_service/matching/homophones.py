@@ -9,7 +9,7 @@ from anyascii import anyascii
 from cache_service.matching import lexicon
 
 _COMMON, _COMMON_VERB = 5.5, 3.7
-"""On the Zipf scale. Characters this common, as 他 and 她 or 借 and 接, each make sense anywhere."""
+"""On the Zipf scale. Characters this common, as 他 and 她 or 借 and 接, each fit anywhere."""
 
 
 def respelt(text: str, other: str) -> str:

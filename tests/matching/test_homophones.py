@@ -9,7 +9,7 @@ from cache_service.matching.homophones import respelt
 @pytest.mark.parametrize(
     ("typed", "other", "read"),
     [
-        ("增品坏了能换吗", "赠品坏了能换吗", "赠品坏了能换吗"),
+        ("发漂丢了能补吗", "发票丢了能补吗", "发票丢了能补吗"),
         ("蜜码忘了咋整", "如何重置密码", "密码忘了咋整"),
         ("信用咔愈期了", "信用卡逾期怎么办", "信用卡逾期了"),
     ],
@@ -39,8 +39,8 @@ def test_two_meanings_with_one_sound_stay_apart(one, other):
 @pytest.mark.parametrize(
     ("stored", "asked", "served"),
     [
-        ("赠品坏了能换吗", "增品坏了能换吗", True),
-        ("赠品坏了能换吗", "增品坏了能退吗", False),
+        ("发票丢了能补吗", "发漂丢了能补吗", True),
+        ("发票丢了能补吗", "发漂丢了能报销吗", False),
         ("邮费能报销吗", "邮费能抱销吗", True),
         ("邮费能报销吗", "油费能报销吗", False),
     ],

@@ -16,7 +16,7 @@ _CLUSTER_AUTHORS = (
     *(f"en-{number}" for number in range(4, 15)),
     *(f"zh-{number}" for number in range(4, 16)),
     *(f"other-{number}" for number in range(1, 5)),
-    *("general-1", "short", "aspects"),
+    *("general-1", "short", "aspects", "calibration-ko"),
 )
 _HELD_EVERY = 25
 
@@ -74,7 +74,7 @@ def shipped_topics(split: Split) -> list[Topic]:
 def _cluster_split(author: str, topic: Topic) -> Split:
     """No full-length topic is in the other languages, so some of their clusters calibrate."""
     is_held = author.startswith("other") and int(digest(topic.wordings[0]), 16) % _HELD_EVERY == 0
-    return "calibration" if is_held else "fit"
+    return "calibration" if is_held or author.startswith("calibration") else "fit"
 
 
 def _read(name: str) -> list[Topic]:

@@ -10,9 +10,12 @@ from cache_service.core.question import digest
 from cache_service.matching.spelling import shared_spelling
 from cache_service.tuning.files.pairs import Pair
 from cache_service.tuning.files.topics import Labelled, Topic
+from cache_service.tuning.fit.asides import with_aside
 
 _SLOPPY_SHARE = 0.15
+_ASIDE_SHARE = 0.08
 _RETYPED_SHARE = 0.25
+_REPEATED_SHARE = 0.15
 _LOOKALIKE_SHARE = 0.4
 _RUN_TOGETHER_SHARE = 0.12
 _STRANGER_SHARE = 0.45
@@ -70,13 +73,15 @@ def draw_examples(data: Labelled, random: Random) -> list[Pair]:
         by_question[pair.a].append(pair)
     drawn = [pair for group in by_question.values() for pair in (*group, *_implied(group, random))]
     for topic in data.topics:
-        drawn += [*_within(topic, random), *_run_together(topic, random)]
+        drawn += [*_within(topic, random), *_run_together(topic, random), *_alike(topic, random)]
     drawn += strangers(data.topics, random)
     examples = []
     for pair in drawn:
         a, b = random.sample([pair.a, pair.b], 2)
         if random.random() < _SLOPPY_SHARE:
             a = _sloppy(a, random)
+        if random.random() < _ASIDE_SHARE:
+            a, b = random.sample([with_aside(a, random), b], 2)
         examples.append(Pair(a, b, pair.same))
     return examples
 
@@ -92,6 +97,16 @@ def _within(topic: Topic, random: Random) -> Iterator[Pair]:
         for text in ring if others else ():
             met = others if random.random() < _LOOKALIKE_SHARE else [random.choice(others)]
             yield Pair(max(met, key=partial(shared_spelling, text)), text, same=False)
+
+
+def _alike(topic: Topic, random: Random) -> Iterator[Pair]:
+    """A topic's wordings were written to differ, and its traps to look alike. Traffic is not."""
+    for wordings in (topic.wordings, *(trap.wordings for trap in topic.traps)):
+        for text in wordings:
+            if random.random() < _REPEATED_SHARE:
+                others = [other for other in wordings if other != text]
+                closest = max(others, key=partial(shared_spelling, text), default=text)
+                yield Pair(text, random.choice([closest, with_aside(text, random)]), same=True)
 
 
 def strangers(topics: Sequence[Topic], random: Random) -> Iterator[Pair]:
