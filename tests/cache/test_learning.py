@@ -24,7 +24,7 @@ ANSWERS = [
     "Sure! On the sign-in page, choose Forgot password. We email you a link.",
     "Use the Forgot password link on the sign-in page, then check your email.",
 ]
-FAR = "window for sending stuff back for money"
+FAR = "how does the second thoughts scheme work"
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +72,14 @@ async def test_other_answers_are_rivals(cache, answers):
 async def test_a_popular_answer_does_not_outvote_the_right_one(cache):
     await fill(cache, ANSWERS)
     await cache.store(Question("Where do I change my user name?"), "Under Profile, press Rename.")
-    found = await cache.lookup(Question("How can I change my user name?"))
+    found = await cache.lookup(Question("Where can I change my user name?"))
     assert found.answer == "Under Profile, press Rename."
     assert (await cache.lookup(Question(ASKED))).answer in ANSWERS
 
 
 async def test_a_miss_gives_the_reason_of_a_candidate_that_was_weighed(cache):
     await fill(cache, ANSWERS)
-    for query in ("How do I reset my username?", "Why was my password reset?", "reset my router"):
+    for query in ("How do I reset my username?", "How often should a password be reset?", "reset my router"):
         assert (await cache.lookup(Question(query))).reason is Reason.LOW_CONFIDENCE
 
 

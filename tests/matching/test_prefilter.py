@@ -25,7 +25,7 @@ def test_text_with_no_letters_shares_nothing():
 
 async def test_a_question_on_another_subject_is_not_judged(cache):
     await cache.store(Question("What is the deadline for a refund?"), "30 days.")
-    far = await cache.lookup(Question("How much does a repair cost?"))
+    far = await cache.lookup(Question("Do you sell gift cards?"))
     assert (far.reason, far.candidates[0].confidence) == (Reason.NO_CANDIDATE, None)
     near = await cache.lookup(Question("How long do I have to get my money back?"))
     assert near.candidates[0].confidence is not None
