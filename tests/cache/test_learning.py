@@ -79,7 +79,11 @@ async def test_a_popular_answer_does_not_outvote_the_right_one(cache):
 
 async def test_a_miss_gives_the_reason_of_a_candidate_that_was_weighed(cache):
     await fill(cache, ANSWERS)
-    for query in ("How do I reset my username?", "How often should a password be reset?", "reset my router"):
+    for query in (
+        "How do I reset my username?",
+        "How often should a password be reset?",
+        "reset my router",
+    ):
         assert (await cache.lookup(Question(query))).reason is Reason.LOW_CONFIDENCE
 
 

@@ -1,5 +1,6 @@
 """Topics: how they are read and split, and what follows from their labels."""
 
+import re
 from itertools import combinations
 from random import Random
 from typing import get_args
@@ -51,8 +52,9 @@ def test_a_bad_topic_is_named_by_its_line(jsonl, change, message):
 def test_examples_are_the_same_just_when_one_answer_serves_both(jsonl):
     data, random = read_labelled([str(jsonl(TOPIC))]), Random(0)
     examples = [example for _ in range(20) for example in draw_examples(data, random)]
-    # The first letter of each word names the answer that it needs.
-    needs = [[{word[0] for word in text.lower().split()} for text in (e.a, e.b)] for e in examples]
+    # The letter of each wording names the answer that it needs. Any other word is an aside.
+    needs = [[set(re.findall(r"\b([ynm])\d\b", t.lower())) for t in (e.a, e.b)] for e in examples]
+    assert any("@" in e.a + e.b for e in examples)
     assert [a == b for a, b in needs] == [example.same for example in examples]
     assert {"".join(sorted(a | b)) for a, b in needs} == {"y", "n", "ny", "my", "mn"}
 
