@@ -22,7 +22,7 @@ from tests.support import Process, serve_process
 
 SETS = {"Tidy": "builtin:test", "Messy": "builtin:topics-test"}
 CONNECTIONS, ROUNDS = (1, 4), 2
-Env = dict[str, str]
+Env = dict[str, str | None]
 
 
 def run(service: Process, pairs: list[Pair], user: str, connections: int) -> tuple[list, float]:
@@ -95,10 +95,12 @@ def main() -> None:
     if not (options.baseline / "cache_service").is_dir():
         parser.error(f"{options.baseline} is not a checkout of cache-service")
     chosen = {"CACHE_SERVICE_MODELS__ADAPTER": options.adapter}
-    setups = [_importing(Path(__file__).parents[1]) | chosen, _importing(options.baseline)]
+    unknown = {"CACHE_SERVICE_PROXY__LOOKUP_BUDGET": None}  # The first release refuses it.
+    ours, theirs = _importing(Path(__file__).parents[1]), _importing(options.baseline)
+    setups = [ours | chosen, theirs | unknown]
     if options.memory:
-        ours, theirs = map(first_start_peak, setups)
-        print(f"First start: {ours:.1f} GiB at peak, against {theirs:.1f}; {ours / theirs:.2f}x")
+        peak, before = map(first_start_peak, setups)
+        print(f"First start: {peak:.1f} GiB at peak, against {before:.1f}; {peak / before:.2f}x")
     else:
         speed(setups, options.pairs)
 

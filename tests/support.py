@@ -108,7 +108,11 @@ class Process:
 
 @contextmanager
 def serve_process(folder, *flags, command=COMMAND, env=None):
-    """Run `cache-service serve` as a user would, with its data and its log in `folder`."""
+    """Run `cache-service serve` as a user would, with its data and its log in `folder`.
+
+    A variable that is None in `env` is left unset.
+    """
+    variables = {**os.environ, **_PATIENT, **(env or {})}
     log = folder / f"serve-{time.monotonic_ns()}.log"
     with log.open("wb") as output:
         popen = subprocess.Popen(
@@ -116,7 +120,7 @@ def serve_process(folder, *flags, command=COMMAND, env=None):
             stdout=output,
             stderr=output,
             cwd=folder,
-            env={**os.environ, **_PATIENT, **(env or {})},
+            env={name: value for name, value in variables.items() if value is not None},
         )
     try:
         while not (ready := re.search(r"Ready at (http://[^\s,]+)", log.read_text("utf-8"))):

@@ -13,8 +13,6 @@ CONNECTIONS = (1, 16)
 EXACT, SEMANTIC = b'"reason":"exact"', b'"reason":"semantic"'
 ROUNDS = 6
 _FIRST_TIME = 300
-_TENANT = "personal_guard = false"
-"""Otherwise the questions that it refuses would count as quick misses."""
 
 
 def lookup(query: str, **more: object) -> bytes:
@@ -23,7 +21,10 @@ def lookup(query: str, **more: object) -> bytes:
 
 
 def store(query: str, **more: object) -> bytes:
-    return post("/v1/store", {"query": query, "answer": questions.ANSWER, **more})
+    """Each question has an answer of its own, or all entries would be witnesses for each other."""
+    answer = f"{query} ".encode() * len(questions.ANSWER)
+    text = answer[: len(questions.ANSWER)].decode(errors="ignore")
+    return post("/v1/store", {"query": query, "answer": text, **more})
 
 
 async def in_turn(run: Run, connections: int, *loads: tuple) -> list[Sample]:
@@ -39,10 +40,10 @@ async def hits(run: Run) -> None:
     stored = questions.distinct(pair.a for pair in kept)
     exact, replies = [lookup(query) for query in stored], {}
     folder = run.scratch / "hits"
-    with servers.service(folder, _TENANT) as ours:
+    with servers.service(folder, servers.UNGUARDED) as ours:
         await drive(ours.url, map(store, stored), 2, expect=b'"stored":true')
     # A restart, so that nothing is remembered of the stores.
-    with servers.service(folder, _TENANT) as ours:
+    with servers.service(folder, servers.UNGUARDED) as ours:
         await drive(ours.url, [lookup("Is the language detector loaded?")])
         half = len(exact) // 2
         for connections, part in zip(CONNECTIONS, (exact[:half], exact[half:]), strict=True):
@@ -110,7 +111,7 @@ async def first_time(run: Run) -> None:
     paraphrases = questions.distinct(pair.b for pair in kept if pair.same)
     unrelated = questions.distinct(pair.b for pair in absent)
     folder = run.scratch / "first-time"
-    with servers.service(folder, _TENANT) as ours:
+    with servers.service(folder, servers.UNGUARDED) as ours:
         await drive(ours.url, map(store, stored), 2, expect=b'"stored":true')
         hit = await _cold(run, ours.url, "Paraphrase", paraphrases)
         miss = await _cold(run, ours.url, "Question on another subject", unrelated)

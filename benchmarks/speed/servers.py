@@ -54,6 +54,10 @@ def _listening(command: list, folder: Path, env: dict[str, str]) -> Iterator[Ser
         child.wait()
 
 
+UNGUARDED = 'disabled_guards = ["personal", "time_bound", "creative", "wording"]'
+"""Otherwise the questions that these refuse would count as quick misses."""
+
+
 def service(folder: Path, settings: str = ""):
     """`settings` go on from the table of the one tenant, `bench`, which never skips the models."""
     folder.mkdir(parents=True, exist_ok=True)

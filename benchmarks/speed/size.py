@@ -24,7 +24,7 @@ from cache_service.storage.index.partition import Partition
 from cache_service.storage.sqlite.ledger import SqliteLedger
 from cache_service.wiring import load_models, prepare_models
 
-_TENANT = "personal_guard = false\nmax_entries = 100000000\nmax_bytes = 1000000000000\n"
+_TENANT = f"{servers.UNGUARDED}\nmax_entries = 100000000\nmax_bytes = 1000000000000\n"
 _NO_SWEEP = f"{_TENANT}[storage]\nsweep_interval = 86400"
 _FIELDS = {"language": "en", "scope": ["0"]}
 _REAL, _COLD = 60, 192
@@ -197,7 +197,7 @@ async def _recall(run: Run) -> None:
 async def churn(run: Run) -> None:
     texts = itertools.cycle(questions.distinct(pair.a for pair in questions.pairs()))
     stores = (store(f"{text} {n}", user=str(n // 2)) for n, text in enumerate(texts))
-    settings, resident = f"personal_guard = false\nmax_entries = {run.churn}", []
+    settings, resident = f"{servers.UNGUARDED}\nmax_entries = {run.churn}", []
     with servers.service(run.scratch / "churn", settings) as ours:
         sample = Sample()
         for _ in range(11):

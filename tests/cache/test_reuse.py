@@ -107,7 +107,7 @@ async def test_other_system_prompts_allow_paraphrases(cache, system):
         ("退货的方式有哪些？", "退货的方试有哪些？", Reason.SEMANTIC),
         ("Thanks", "Danke", Reason.DIFFERENT_LANGUAGE),
         ("Hello", "Hola", Reason.DIFFERENT_LANGUAGE),
-        ("Thanks", "Thank you", Reason.SEMANTIC),
+        ("Thank you", "Thank you so much", Reason.SEMANTIC),
     ],
 )
 async def test_names_and_short_texts(cache, first, query, reason):

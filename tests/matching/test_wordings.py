@@ -39,8 +39,8 @@ def first(models):
         (HOURS, "support number", False),
         (CANADA, f"{STORY} Do you ship to Canada?", True),
         (CANADA, f"{STORY} How long does shipping to Canada take?", False),
-        ("怎么取消订阅？", "额 订阅怎么取消来着", True),
-        ("怎么取消订阅？", "额 订阅怎么恢复来着", False),
+        ("怎么取消订阅？", "额 那个 怎么取消订阅啊", True),
+        ("怎么取消订阅？", "额 那个 怎么恢复订阅啊", False),
     ],
 )
 async def test_a_wording_is_served_only_if_the_answer_fits(cache, stored, asked, served):

@@ -179,7 +179,11 @@ def main(role: str, name: str, target: str, where: str, adapter: str | None = No
             return
         tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
         manifest = replace(manifest, unknown_id=tokenizer.unk_token_id, device=device)
-        (folder / "manifest.json").write_text(json.dumps(asdict(manifest)), encoding="utf-8")
+        fields = asdict(manifest)
+        if manifest.graphs == 1 and manifest.combiner is None:
+            # The first release may share this folder, and refuses fields that it does not know.
+            del fields["graphs"], fields["combiner"]
+        (folder / "manifest.json").write_text(json.dumps(fields), encoding="utf-8")
         step("ready")
 
 
