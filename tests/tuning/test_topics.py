@@ -56,7 +56,7 @@ def test_examples_are_the_same_just_when_one_answer_serves_both(jsonl):
     needs = [[set(re.findall(r"\b([ynm])\d\b", t.lower())) for t in (e.a, e.b)] for e in examples]
     assert any("@" in e.a + e.b for e in examples)
     assert [a == b for a, b in needs] == [example.same for example in examples]
-    assert {"".join(sorted(a | b)) for a, b in needs} == {"y", "n", "ny", "my", "mn"}
+    assert {"".join(sorted(a | b)) for a, b in needs} == {"y", "n", "m", "ny", "my", "mn"}
 
 
 def test_no_question_is_both_fitted_on_and_held_out():
