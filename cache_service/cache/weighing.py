@@ -22,6 +22,8 @@ _OPTIONAL_GUARDS = {
     Reason.DIFFERENT_NAME: names_differ,
     Reason.DIFFERENT_LANGUAGE: languages_differ,
 }
+_FURTHEST_VOUCHED = 0.3
+"""A cosine. Unrelated questions that share a stock answer come nearly this close by chance."""
 _OBJECTIONS_READ = 4
 _LONGEST_OBJECTION = 1_000
 """Characters. A longer question has no embedding, and so no close rewordings."""
@@ -100,7 +102,8 @@ class Weighing:
     def _refusal(self, one: Neighbour, support: float) -> Reason | None:
         """What settles a candidate without the judge."""
         rivals = self._rivals(one)
-        if support < evidence.DECISIVE and self._is_remote(one, rivals):
+        is_vouched_for = support >= evidence.DECISIVE and one.cosine >= _FURTHEST_VOUCHED
+        if not is_vouched_for and self._is_remote(one, rivals):
             self._judged += 1
             return Reason.NO_CANDIDATE
         if reason := self._optional_veto(one):

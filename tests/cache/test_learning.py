@@ -87,6 +87,13 @@ async def test_a_miss_gives_the_reason_of_a_candidate_that_was_weighed(cache):
         assert (await cache.lookup(Question(query))).reason is Reason.LOW_CONFIDENCE
 
 
+async def test_witnesses_do_not_bring_an_unrelated_question_to_the_judge(cache):
+    await fill(cache, ANSWERS)
+    found = await cache.lookup(Question("Is the engine easy to repair?"))
+    assert (found.reason, witnesses(found)) == (Reason.NO_CANDIDATE, 0)
+    assert found.candidates
+
+
 async def test_only_what_the_caller_could_be_served_is_a_witness(cache):
     await fill(cache, ANSWERS, scope=["other"])
     await fill(cache, ANSWERS, documents={"help": "1"})
