@@ -20,12 +20,12 @@ _BESIDE_NUMBER = regex.compile(
 )
 _CODE = regex.compile(r"\b(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{3,}", regex.A)
 _GREETING = "|".join(("hi", "hello", "hey", "dear", "thanks", "welcome", *lexicon.TITLES))
-_EMAILED = regex.compile(
+_ADDRESSED = regex.compile(
     rf"\b(?i:{_GREETING})[.,]? +(?P<greeted>\p{{Latin}}+)|(?P<greeted>\p{{Latin}}+),? ?[您你]好"
     r"|(?P<called>\p{Lu}\p{Latin}+)(?=[,!])"
     r"|(?<=^|, |\b(?i:yes|no|sure|you) )(?P<called>\p{Lu}\p{Latin}+)(?=[.?:]|\p{Han}|$)"
 )
-_EMAILED_IN_CHINESE = regex.compile(
+_ADDRESSED_IN_CHINESE = regex.compile(
     rf"(\p{{Han}})(?:{lexicon.CHINESE_TITLE}|[,]?[您你]好)|[小老阿](\p{{Han}})(?=[,!。您你])"
 )
 _OPENING_WORD = regex.compile(r"^(?![您你]好)(\p{Han}{2,3}?)(?:[,!]|[您你]好)")
@@ -173,7 +173,7 @@ def _repeats_name(stored: str, answer: str, query: str) -> bool:
         for word in said
         if word.isascii() and lexicon.frequency(word) < 5.5
     )
-    for found in _EMAILED.finditer(answer):
+    for found in _ADDRESSED.finditer(answer):
         word = found["greeted"] or found["called"]
         is_rare = lexicon.frequency(word) < (4.5 if found["greeted"] else 3)
         is_spelt_so = word in said and word.istitle() and lexicon.frequency(word) < 4.5
@@ -203,7 +203,7 @@ def _is_plainly_name(word: str, stored: str) -> bool:
 
 def _repeats_chinese_name(stored: str, answer: str, query: str) -> bool:
     surnames = lexicon.chinese_surnames()
-    for found in _EMAILED_IN_CHINESE.finditer(answer):
+    for found in _ADDRESSED_IN_CHINESE.finditer(answer):
         char, before = found[1] or found[2], answer[max(0, found.start() - 1) : found.start()]
         is_name = char in surnames or before == char or (before and before + char in stored)
         if is_name and stored.count(char) > query.count(char):
